@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 import torch
 
+from qspt.core.onednn import HAS_BFLOAT16
+
 Precision = Literal["fp32", "bf16"]
 # The other processes wait while the first indexes a corpus or validates.
 PATIENCE = timedelta(hours=3)
@@ -22,6 +24,19 @@ def default_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
+
+
+def fastest_precision() -> Precision:
+    """bf16 where the hardware has it. Emulated, it is far slower than fp32."""
+    if torch.cuda.is_available():
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    return "bf16" if HAS_BFLOAT16 else "fp32"
+
+
+def cast_parameters(module: torch.nn.Module, dtype: torch.dtype) -> None:
+    """Unlike `module.to`, this spares buffers: rotary positions need their frequencies exact."""
+    for parameter in module.parameters():
+        parameter.data = parameter.data.to(dtype)
 
 
 def use_own_gpu() -> None:

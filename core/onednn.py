@@ -1,4 +1,4 @@
-"""Faster fp32 layers on x86 processors, with the same results up to rounding.
+"""Faster layers on x86 processors, with the same results up to rounding.
 
 `torch.backends.mkldnn.enabled = False` turns them off.
 """
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 FEW_ROWS = 16  # A product this small, such as a decoder's step, isn't worth oneDNN's set-up.
 MANY_ROWS = 400  # From here on, a prepared copy of a linear layer's weight isn't worth its memory.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+HAS_BFLOAT16 = AVAILABLE and torch.cpu._is_avx512_bf16_supported()
 
 Pair = tuple[int, int]
 # As `torch.convolution` takes them, from the stride on.
@@ -23,6 +24,11 @@ ConvolutionShape = tuple[Pair, Pair, Pair, bool, Pair]
 def runs_on_onednn(x: Tensor) -> bool:
     plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return AVAILABLE and plain and bool(torch.backends.mkldnn.enabled)
+
+
+def _native_bfloat16(x: Tensor) -> bool:
+    suits = x.is_cpu and x.dtype == torch.bfloat16 and not torch.is_autocast_enabled("cpu")
+    return HAS_BFLOAT16 and suits and bool(torch.backends.mkldnn.enabled)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -35,7 +41,7 @@ _prepared: WeakKeyDictionary[nn.Module, tuple[Any, Tensor]] = WeakKeyDictionary(
 
 def inferring(layer: nn.Module, x: Tensor) -> bool:
     """Whether `layer` may use a prepared weight. If not, it may be in training, so that one is dropped."""
-    if torch.is_inference_mode_enabled() and runs_on_onednn(x):
+    if torch.is_inference_mode_enabled() and (runs_on_onednn(x) or _native_bfloat16(x)):
         return True
     _prepared.pop(layer, None)
     return False

@@ -78,6 +78,20 @@ def recorded_settings(folder: Path) -> dict[str, Any]:
     return read_versioned_json(folder / RECORD, FORMAT_VERSION) if (folder / RECORD).is_file() else {}
 
 
+def without_later_defaults(
+    settings: Mapping[str, Any], earlier: Mapping[str, Any], chosen: Mapping[str, Any]
+) -> dict[str, Any]:
+    """`settings` less the keys that the record `earlier` predates, unless they are `chosen`: not at default.
+
+    A new setting's default is the behaviour that came before it, so an older version's run resumes.
+    """
+    kept = {key: value for key, value in settings.items() if not earlier or key in earlier or key in chosen}
+    for key, value in kept.items():
+        if isinstance(value, dict) and isinstance(earlier.get(key), dict):
+            kept[key] = without_later_defaults(value, earlier[key], chosen.get(key) or {})
+    return kept
+
+
 def started_by(folder: Path) -> str | None:
     """The command whose `--out` this folder is, if it is one."""
     return recorded_settings(folder).get("command")

@@ -1,4 +1,4 @@
-"""Stand-ins for Mimi's slowest layers in fp32 inference on a processor. No weight changes.
+"""Stand-ins for Mimi's slowest layers in inference on a processor. No weight changes.
 
 Tensors keep transformers' shape, [1, channels, time], but hold their channels last.
 """
@@ -18,7 +18,8 @@ class _Elu(nn.ELU):
     def forward(self, x: Tensor) -> Tensor:
         if not onednn.inferring(self, x):
             return super().forward(x)
-        below = x.clamp(max=0).mul_(1 / math.log(2)).exp2_().sub_(1)
+        # In float32, or taking 1 away would leave few digits of a small value.
+        below = x.clamp(max=0).float().mul_(1 / math.log(2)).exp2_().sub_(1).to(x.dtype)
         return torch.maximum(x, below, out=below)
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from qspt.codec.mimi.layers import speed_up
 from qspt.codec.pieces import Pieces
+from qspt.core.device import cast_parameters
 from qspt.core.hub import load_pretrained
 
 STRETCH = 500  # Frames at 25 Hz. Memory follows this, and not the audio's length.
@@ -34,13 +35,20 @@ class MimiNetwork(nn.Module):
         speed_up(self.model)
         self.eval()
 
+    def encode_in_bfloat16(self) -> None:
+        """Faster, but with other fine codes. The quantizer and the decoder stay as they are."""
+        cast_parameters(self.model.encoder, torch.bfloat16)
+        if self.model.device.type == "cpu":
+            self.model.set_attn_implementation("eager")  # The fused kernel is slow in bf16 there.
+
     def codes(self, wave: Tensor, n_q: int | None = None) -> Tensor:
         """[samples] to [n_q, frames]."""
         encoder, layers = self.model.encoder, list(self.model.encoder.encoder_seanet.layers)
         fine, coarse = self._finely(layers[:FINE_LAYERS], self.fine_hop), _chain(layers[FINE_LAYERS:])
-        x = wave[:, None].to(self.model.dtype)
+        x = wave[:, None].to(next(encoder.parameters()).dtype)
         x = Pieces(STRETCH, REACH, 0, self.hop).run(lambda piece: coarse(fine(piece)), x)
         latent = _chain([encoder.downsample])(_stream(encoder.encoder_transformer, x))
+        latent = latent.to(next(self.model.quantizer.parameters()).dtype)
         return torch.cat(
             [self.model.quantizer.encode(part.T[None], n_q)[:, 0] for part in latent.split(STRETCH)], 1
         )

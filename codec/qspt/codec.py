@@ -127,12 +127,16 @@ class QsptCodec(Codec):
         """Write what inference needs. The frozen parts are named, not copied."""
         vars(self).pop("fingerprint", None)  # Training may have changed the weights since it was cached.
         with staged_files(Path(folder), last="config.json") as stage:
-            save_file({k: v.contiguous().cpu() for k, v in self.model.state_dict().items()}, stage / WEIGHTS)
+            save_file({k: v.contiguous().cpu() for k, v in self.weights().items()}, stage / WEIGHTS)
             (stage / "README.md").write_text(model_card(self, self.saved), encoding="utf-8")
             write_json(stage / "config.json", self.saved.model_dump(mode="json"))
 
     def weights(self) -> Mapping[str, Tensor]:
-        return self.model.state_dict()
+        halved = dict(self.model.named_parameters()) if self.saved.model.half_weights else {}
+        return {
+            **self.model.state_dict(),
+            **{name: weight.detach().half() for name, weight in halved.items()},
+        }
 
     def settings(self) -> Mapping[str, Any]:
         chosen = self.inference.model_dump(include={"shared_boundaries", "threshold"}, exclude_defaults=True)
@@ -151,6 +155,7 @@ class QsptCodec(Codec):
 
     def encode_waves(self, waves: list[np.ndarray], n_q: int) -> list[Tokens]:
         model, threshold = self.model, self.inference.threshold
+        waves = [model.padded(wave) for wave in waves]
         semantic = model.semantic_features(self.encoder_output(waves))
         acoustic = model.acoustic_features([torch.tensor(wave).to(semantic.values) for wave in waves])
         thresholds = None if threshold is None else (threshold,) * len(waves)

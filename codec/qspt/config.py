@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from qspt.core.config import Settings, merge
 from qspt.core.errors import InputError
@@ -39,12 +39,22 @@ class MimiPairConfig(Settings):
     model: str = "kyutai/mimi"
 
 
+class AdapterConfig(Settings):
+    """ConvNeXt blocks at the acoustic rate, inside a frozen waveform pair."""
+
+    before: NonNegativeInt  # Blocks before the acoustic compressor, at its width.
+    after: NonNegativeInt  # Blocks after the upsampler, at `width`.
+    width: PositiveInt
+    inner_width: PositiveInt
+
+
 class QueryConfig(Settings):
     kind: Literal["query"] = "query"
     layers: PositiveInt = 3
     semantic_window: PositiveInt = 16
     acoustic_window: PositiveInt = 3
     shared_weights: bool = False  # One stack of twice the layers serves both streams.
+    focused: bool = False  # Each head starts out looking at one nearby frame, not at its whole window.
 
 
 class AverageConfig(Settings):
@@ -63,6 +73,7 @@ class TransformerConfig(Settings):
     dim: PositiveInt = 512
     heads: PositiveInt = 8
     ffn_dim: PositiveInt = 2048
+    reach: PositiveInt | None = None  # The furthest step that self-attention sees. None means all.
 
     @model_validator(mode="after")
     def _divides(self) -> Self:
@@ -76,12 +87,14 @@ class FsqConfig(Settings):
     blocks: PositiveInt = 4  # ConvNeXt blocks on each side of the quantizer.
     width: PositiveInt = 768
     inner_width: PositiveInt = 2048
+    normalize: bool = False  # A layer norm before the digits, so that a high rate can't saturate them.
 
 
 class RvqConfig(Settings):
     stages: PositiveInt = 7
     codebook_size: AtLeastTwo = 4096
     code_dim: PositiveInt = 8
+    spherical: bool = False  # Inputs and codes have length 1, as the cosine search takes them to.
 
 
 class QsptConfig(Settings):
@@ -89,10 +102,20 @@ class QsptConfig(Settings):
     # Scale each semantic feature by its mean and deviation in the training data.
     standardize: bool = False
     waveform: DacConfig | MimiPairConfig = Field(DacConfig(), discriminator="kind")
+    adapters: AdapterConfig | None = None
+    # Pad each wave with silence to whole tokens, so that the two streams' windows never drift apart.
+    whole_tokens: bool = False
+    half_weights: bool = False  # Save the weights as float16. They are loaded and run as float32.
     compression: QueryConfig | AverageConfig | MergeConfig = Field(QueryConfig(), discriminator="kind")
     transformer: TransformerConfig = TransformerConfig()
     fsq: FsqConfig = FsqConfig()
     rvq: RvqConfig = RvqConfig()
+
+    @model_validator(mode="after")
+    def _adapts_a_frozen_pair(self) -> Self:
+        if self.adapters and self.waveform.kind == "dac":
+            raise ValueError("adapters are for a frozen waveform pair. Set model.adapters=null")
+        return self
 
     def frozen_parts(self) -> dict[str, str]:
         """The hub id or folder of each pretrained part."""

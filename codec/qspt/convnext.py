@@ -14,7 +14,10 @@ class ConvNeXtBlock(nn.Module):
         self.up, self.down = nn.Linear(width, inner_width), nn.Linear(inner_width, width)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        mixed = self.depthwise((x * mask).transpose(1, 2)).transpose(1, 2)
+        # As an image with its channels last, which is how `x` lies in memory.
+        image, layer = (x * mask)[:, None].permute(0, 3, 1, 2), self.depthwise
+        mixed = F.conv2d(image, layer.weight[:, :, None], layer.bias, padding=(0, 3), groups=layer.groups)
+        mixed = mixed.permute(0, 2, 3, 1).squeeze(1)
         return x + self.down(F.gelu(self.up(self.norm(mixed))))
 
 

@@ -45,6 +45,7 @@ class SemanticQuantizer(nn.Module):
         width, digits = config.width, len(config.levels)
         self.widen = weight_norm(nn.Linear(dim, width))
         self.before = ConvNeXt(width, config.inner_width, config.blocks)
+        self.norm = nn.LayerNorm(width, elementwise_affine=False) if config.normalize else nn.Identity()
         self.to_digits, self.from_digits = nn.Linear(width, digits), nn.Linear(digits, width)
         self.fsq = Fsq(config.levels)
         self.after = ConvNeXt(width, config.inner_width, config.blocks)
@@ -52,13 +53,13 @@ class SemanticQuantizer(nn.Module):
 
     def forward(self, semantic: Padded) -> tuple[Tensor, Tensor]:
         """H^s [batch, T, dim] to its quantized form and its codes [batch, T]."""
-        x = self.before(semantic.holding(self.widen(semantic.values)))
+        x = self.before(semantic.holding(at_least_float32(self.widen(semantic.values))))
         with torch.autocast(x.device.type, enabled=False):
-            values, codes = self.fsq(self.to_digits(at_least_float32(x)))
+            values, codes = self.fsq(self.to_digits(self.norm(at_least_float32(x))))
         return self._restore(semantic.holding(values)), codes
 
     def embed(self, codes: Padded) -> Tensor:
         return self._restore(codes.holding(self.fsq.values(codes.values, self.from_digits.weight.dtype)))
 
     def _restore(self, values: Padded) -> Tensor:
-        return self.narrow(self.after(values.holding(self.from_digits(values.values))))
+        return self.narrow(self.after(values.holding(at_least_float32(self.from_digits(values.values)))))

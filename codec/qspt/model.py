@@ -4,9 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qspt.codec.qspt.adapters import LatentAdapters, Standardize, projection
 from qspt.codec.qspt.compression import Boundaries, Compressed, Compression
 from qspt.codec.qspt.config import QsptConfig
 from qspt.codec.qspt.convolution import zero_biases
@@ -18,6 +20,7 @@ from qspt.codec.qspt.queries import QueryCompression
 from qspt.codec.qspt.rvq import Rvq, RvqOutput
 from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.waveform import MimiPair, WaveformPair
+from qspt.codec.qspt.windows import FRAMES_PER_QUERY
 
 
 class Quantized(NamedTuple):
@@ -31,30 +34,6 @@ class Quantized(NamedTuple):
     def codes(self) -> Padded:
         """[batch, T, streams]"""
         return self.semantic.holding(torch.cat([self.semantic_codes[..., None], self.acoustic.codes], dim=2))
-
-
-class Standardize(nn.Module):
-    """Does nothing until `fit` has been called."""
-
-    mean: Tensor
-    deviation: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("deviation", torch.ones(width))
-
-    def fit(self, frames: Tensor) -> None:
-        self.mean.copy_(frames.mean(0))
-        self.deviation.copy_(frames.std(0, correction=0).clamp(min=1e-3))
-
-    def forward(self, frames: Tensor) -> Tensor:
-        return (frames - self.mean) / self.deviation
-
-
-def _adapter(width: int, out: int) -> nn.Module:
-    """The paper's parts all have one width. Other frozen parts need a projection."""
-    return nn.Identity() if width == out else nn.Linear(width, out)
 
 
 def _compression(config: QsptConfig, acoustic_rate: float) -> Compression:
@@ -73,14 +52,23 @@ class QsptModel(nn.Module):
         self.acoustic_rate = self.waveform.sample_rate / self.waveform.hop
         self.codebook_sizes = (math.prod(config.fsq.levels), *[config.rvq.codebook_size] * config.rvq.stages)
         self.standardize = Standardize(semantic_width)
-        self.semantic_in, self.acoustic_in = _adapter(semantic_width, dim), _adapter(self.waveform.width, dim)
+        self.adapters = config.adapters and LatentAdapters(config.adapters, self.waveform.width, dim)
+        acoustic_width = dim if self.adapters else self.waveform.width
+        self.semantic_in, self.acoustic_in = projection(semantic_width, dim), projection(acoustic_width, dim)
         self.compression = _compression(config, self.acoustic_rate)
         self.semantic_quantizer, self.rvq = SemanticQuantizer(config.fsq, dim), Rvq(config.rvq, dim)
-        self.acoustic_out = _adapter(dim, self.waveform.width)
+        self.acoustic_out = projection(dim, acoustic_width)
         zero_biases(self)
+        if isinstance(self.compression, QueryCompression) and self.compression.config.focused:
+            self.compression.focus()
         if config.compression.kind != "query":
             # The baselines cut and distil by these features, which must then stay as they are.
             self.semantic_in.requires_grad_(False)
+
+    def padded(self, wave: np.ndarray) -> np.ndarray:
+        """The wave that both encoders hear."""
+        token = FRAMES_PER_QUERY * self.waveform.hop
+        return np.pad(wave, (0, -len(wave) % token)) if self.config.whole_tokens else wave
 
     def semantic_features(self, encoded: Sequence[Tensor]) -> Padded:
         """F^s [batch, T_s, width], from the frozen encoder's output for each item."""
@@ -92,9 +80,8 @@ class QsptModel(nn.Module):
 
     def compress(self, semantic: Padded, acoustic: Padded, boundaries: Boundaries) -> Compressed:
         semantic = semantic.holding(self.semantic_in(semantic.values))
-        return self.compression.compress(
-            semantic, acoustic.holding(self.acoustic_in(acoustic.values)), boundaries
-        )
+        frames = self.adapters.encode(acoustic) if self.adapters else self.acoustic_in(acoustic.values)
+        return self.compression.compress(semantic, acoustic.holding(frames), boundaries)
 
     def active_stages(self, n_q: Sequence[int]) -> Tensor:
         """[batch, stages]: the RVQ stages within each item's first `n_q` streams."""
@@ -117,7 +104,13 @@ class QsptModel(nn.Module):
         acoustic = self.rvq.embed(padded.values[..., 1:], self.active_stages([len(item) for item in codes]))
         return padded.holding(semantic + acoustic)
 
+    def expand(self, latent: Padded, frame_lengths: list[Tensor] | None) -> Padded:
+        """The waveform decoder's input, [batch, at least T_a, width]."""
+        frames = self.compression.expand(latent, frame_lengths)
+        return frames.holding(
+            self.adapters.decode(frames) if self.adapters else self.acoustic_out(frames.values)
+        )
+
     def synthesize(self, latent: Padded, frame_lengths: list[Tensor] | None) -> list[Tensor]:
         """A wave for each item, up to a whole number of tokens."""
-        features = self.compression.expand(latent, frame_lengths)
-        return self.waveform.decode(features.holding(self.acoustic_out(features.values)).items())
+        return self.waveform.decode(self.expand(latent, frame_lengths).items())

@@ -80,6 +80,14 @@ class QueryCompression(Compression):
     def semantic_layers(self) -> QueryLayers:
         return self.stacks[0]  # type: ignore[return-value]
 
+    def focus(self) -> None:
+        """Attention that starts out uniform averages its window, and takes long to find the frames' order."""
+        # In this order, so that shared layers keep the semantic offsets.
+        for layers, offsets in ((self.stacks[-1], (0, -1)), (self.semantic_layers, (0, -1, -2, -3))):
+            for attention in layers.cross_attention:  # type: ignore[union-attr]
+                attention.focus(offsets)  # type: ignore[operator]
+        self.upsampler.transformer.attention[0].focus((-1, -1, -1, 1))  # type: ignore[operator]
+
     def compress(self, semantic: Padded, acoustic: Padded, boundaries: Boundaries) -> Compressed:
         counts = query_counts(acoustic)
         wide = semantic_windows(semantic, counts, self.config.semantic_window)

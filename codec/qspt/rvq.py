@@ -21,13 +21,19 @@ class RvqOutput(NamedTuple):
 class RvqStage(nn.Module):
     def __init__(self, config: RvqConfig, dim: int) -> None:
         super().__init__()
+        self.spherical = config.spherical
         self.project = weight_norm(nn.Linear(dim, config.code_dim))
         self.codebook = nn.Embedding(config.codebook_size, config.code_dim)
         self.restore = weight_norm(nn.Linear(config.code_dim, dim))
 
+    def scaled(self, vectors: Tensor) -> Tensor:
+        return F.normalize(vectors, dim=-1) if self.spherical else vectors
+
     @torch.no_grad()
     def nearest(self, projected: Tensor) -> Tensor:
-        return (projected @ F.normalize(self.codebook.weight, dim=1).T).argmax(-1)
+        scores = projected @ F.normalize(self.codebook.weight, dim=1).T
+        # On a processor, only numpy's argmax is vectorised.
+        return torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
 
 
 class Rvq(nn.Module):
@@ -41,9 +47,9 @@ class Rvq(nn.Module):
         quantized, parts = torch.zeros_like(residual), []
         with torch.autocast(residual.device.type, enabled=False):
             for number, stage in enumerate(self.stages):
-                projected = stage.project(residual)
+                projected = stage.scaled(stage.project(residual))
                 codes = stage.nearest(projected)
-                chosen = stage.codebook(codes)
+                chosen = stage.scaled(stage.codebook(codes))
                 restored = stage.restore(chosen.detach() + (projected - projected.detach()))
                 # Masked rather than skipped, so that every process uses every parameter at every step.
                 quantized = quantized + restored * active[:, number, None, None]
@@ -53,5 +59,7 @@ class Rvq(nn.Module):
 
     def embed(self, codes: Tensor, active: Tensor) -> Tensor:
         """codes: [batch, T, stages] to [batch, T, dim]."""
-        restored = [stage.restore(stage.codebook(codes[..., n])) for n, stage in enumerate(self.stages)]
+        restored = [
+            stage.restore(stage.scaled(stage.codebook(codes[..., n]))) for n, stage in enumerate(self.stages)
+        ]
         return (torch.stack(restored, dim=2) * active[:, None, :, None]).sum(2)

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from qspt.core.device import cast_parameters
 from qspt.data.audio import resample
 
 SAMPLE_RATE = 16_000
@@ -28,6 +29,9 @@ class SemanticEncoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, prepared: Sequence[Tensor]) -> list[Tensor]:
         """[T_s, width] for each item, whatever else is in the batch."""
+
+    def encode_in_bfloat16(self) -> None:
+        cast_parameters(self, torch.bfloat16)
 
     def train(self, mode: bool = True) -> Self:
         """Always in eval mode: dropout would make the features random."""

@@ -1,5 +1,7 @@
 """Pre-norm Transformer parts with rotary positions. Tensors are [batch, time, dim]."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -8,6 +10,7 @@ from qspt.codec.qspt.config import TransformerConfig
 from qspt.codec.qspt.sequences import Padded, at_least_float32
 
 ROPE_BASE = 10_000.0
+FOCUS_PAIRS, FOCUS_SIZE = 6, 5.0  # The fastest-turning pairs of a head, and their biases when it is focused.
 
 
 def steps(x: Tensor) -> Tensor:
@@ -25,10 +28,18 @@ def rotate(x: Tensor, positions: Tensor) -> Tensor:
     return torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1).to(x.dtype)
 
 
+def _attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor) -> Tensor:
+    if not (query.is_cpu and query.dtype == torch.bfloat16):
+        return F.scaled_dot_product_attention(query, key, value, attn_mask=allowed)
+    # There, the fused kernel's backward pass takes several times as long as these products.
+    scores = (query * query.shape[-1] ** -0.5) @ key.mT
+    return scores.masked_fill(~allowed, -torch.inf).softmax(-1) @ value
+
+
 class Attention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.heads = config.heads
+        self.heads, self.reach = config.heads, config.reach
         self.norm = nn.LayerNorm(config.dim)
         self.query, self.key, self.value, self.out = (nn.Linear(config.dim, config.dim) for _ in range(4))
 
@@ -36,12 +47,24 @@ class Attention(nn.Module):
         """`x` plus what it reads from `source`. `allowed` is [batch or 1, x's time or 1, source's time]."""
         query = rotate(self._heads(self.query(self.norm(x))), at)
         key, value = rotate(self._heads(self.key(source)), source_at), self._heads(self.value(source))
-        read = F.scaled_dot_product_attention(query, key, value, attn_mask=allowed[:, None])
+        read = _attend(query, key, value, allowed[:, None])
         return x + self.out(read.transpose(1, 2).flatten(2))
 
     def among(self, x: Tensor, allowed: Tensor) -> Tensor:
         """Self-attention."""
+        if self.reach:
+            distance = (steps(x) - steps(x).T).abs()
+            allowed = allowed & (distance <= self.reach) | (distance == 0)  # Padding must see something.
         return self(x, steps(x), self.norm(x), steps(x), allowed)
+
+    @torch.no_grad()
+    def focus(self, offsets: Sequence[int]) -> None:
+        """Set the biases so that each head prefers the source at the next of `offsets` from its query."""
+        bias = self.key.bias.new_zeros(1, 1, self.heads, len(self.key.bias) // self.heads)
+        bias[..., : min(FOCUS_PAIRS, bias.shape[-1] // 2)] = FOCUS_SIZE
+        wanted = torch.tensor([[offsets[head % len(offsets)] for head in range(self.heads)]])
+        self.key.bias.copy_(bias.flatten())
+        self.query.bias.copy_(rotate(bias, wanted.to(bias.device)).flatten())
 
     def _heads(self, x: Tensor) -> Tensor:
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)

@@ -28,6 +28,10 @@ class WaveformPair(nn.Module, ABC):
         """Pretrained weights, which are neither trained nor saved with the codec."""
         return {}
 
+    def encode_in_bfloat16(self) -> None:
+        """For a frozen pair whose features only train: give up exact codes for speed."""
+        raise NotImplementedError
+
     def whole_frames(self, wave: Tensor) -> Tensor:
         return F.pad(wave, (0, -len(wave) % self.hop))
 
@@ -50,6 +54,9 @@ class MimiPair(WaveformPair):
 
     def frozen_weights(self) -> dict[str, Tensor]:
         return self.mimi.state_dict()
+
+    def encode_in_bfloat16(self) -> None:
+        self.mimi.encode_in_bfloat16()
 
     @torch.no_grad()
     def encode(self, waves: Sequence[Tensor]) -> list[Tensor]:

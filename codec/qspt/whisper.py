@@ -41,6 +41,11 @@ class Whisper(SemanticEncoder):
     def forward(self, prepared: Sequence[Tensor]) -> list[Tensor]:
         return [self._encode(mel).unflatten(0, (-1, self.pool)).mean(1) for mel in prepared]
 
+    def encode_in_bfloat16(self) -> None:
+        super().encode_in_bfloat16()
+        if self.encoder.device.type == "cpu":
+            self.encoder.set_attn_implementation("eager")  # The fused kernel is slow in bf16 there.
+
     def _encode(self, mel: Tensor) -> Tensor:
         """Whisper has positions for 30 s, so a longer utterance goes through in equal pieces."""
         frames = len(mel) // 2 - SILENCE

@@ -1,11 +1,11 @@
 """From rows of a corpus to batches on the device, read ahead by threads."""
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -32,6 +32,8 @@ class Example(NamedTuple):
     n_q: int  # Quantizer dropout: the streams that the decoder gets.
     crop_draw: float  # From 0 to 1: where the discriminators' crop starts.
     threshold_draw: float  # From 0 to 1: the threshold for similarity merging.
+    # F^a, if it is cached. Then there is no wave, and `encoder_input` has been through the encoder already.
+    acoustic: Tensor | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class Batch:
     examples: list[Example]
     seconds: Tensor  # [batch]: each item's weight in the loss.
     failures: list[Failure]
+    transcribed: "Batch | None" = None  # If the examples are crops: whole utterances for the text loss.
+
+    @property
+    def cached(self) -> list[Tensor]:
+        """Each item's F^a, or nothing if the items are waves."""
+        return [example.acoustic for example in self.examples if example.acoustic is not None]
 
     @property
     def waves(self) -> list[Tensor]:
@@ -57,7 +65,8 @@ class Batch:
 
     def to(self, device: torch.device) -> "Batch":
         moved = [Example(*(v.to(device) if isinstance(v, Tensor) else v for v in e)) for e in self.examples]  # type: ignore[arg-type]
-        return replace(self, examples=moved, seconds=self.seconds.to(device))
+        transcribed = self.transcribed and self.transcribed.to(device)
+        return replace(self, examples=moved, seconds=self.seconds.to(device), transcribed=transcribed)
 
 
 @dataclass(frozen=True)
@@ -66,14 +75,27 @@ class BatchMaker:
     tokenizer: TextTokenizer | None
     sample_rate: int
     streams: int
+    stream_odds: Sequence[float] | None
+    pad: Callable[[np.ndarray], np.ndarray]
 
     def example(self, name: str, wave: np.ndarray, text: str, seed: Sequence[int]) -> Example:
-        random = np.random.default_rng(seed)
-        transcript = self.tokenizer(text) if self.tokenizer else torch.zeros(0, dtype=torch.long)
-        draws = int(random.integers(1, self.streams + 1)), random.random(), random.random()
-        return Example(
-            name, torch.tensor(wave), self.encoder.prepare(wave, self.sample_rate), transcript, *draws
+        wave, draws = self.pad(wave), self._draws(np.random.default_rng(seed))
+        prepared = self.encoder.prepare(wave, self.sample_rate)
+        return Example(name, torch.tensor(wave), prepared, self._transcript(text), *draws)
+
+    def cached(
+        self, name: str, semantic: Tensor, acoustic: Tensor, text: str | None, random: np.random.Generator
+    ) -> Example:
+        return Example(name, torch.zeros(0), semantic, self._transcript(text), *self._draws(random), acoustic)
+
+    def _transcript(self, text: str | None) -> Tensor:
+        return (
+            self.tokenizer(text) if self.tokenizer and text is not None else torch.zeros(0, dtype=torch.long)
         )
+
+    def _draws(self, random: np.random.Generator) -> tuple[int, float, float]:
+        odds = self.stream_odds and np.divide(self.stream_odds, sum(self.stream_odds))
+        return 1 + int(random.choice(self.streams, p=odds)), random.random(), random.random()  # type: ignore[arg-type]
 
     def batch(self, examples: list[Example], failures: Sequence[Failure] = ()) -> Batch:
         seconds = [len(example.wave) / self.sample_rate for example in examples]
@@ -93,9 +115,35 @@ class BatchMaker:
         return self.batch(examples, failures)
 
 
+class Source(Protocol):
+    """The numbered items that an epoch goes through."""
+
+    def __len__(self) -> int: ...
+
+    def seconds(self, numbers: Sequence[int]) -> list[float]: ...
+
+    def read(self, numbers: Sequence[int], seeds: Sequence[Sequence[int]]) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class Recordings:
+    """Whole utterances, read from their audio."""
+
+    index: CorpusIndex
+    maker: BatchMaker
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def seconds(self, numbers: Sequence[int]) -> list[float]:
+        return self.index.seconds(numbers)
+
+    def read(self, numbers: Sequence[int], seeds: Sequence[Sequence[int]]) -> Batch:
+        return self.maker.read(self.index.rows(numbers), seeds)
+
+
 def training_batches(
-    index: CorpusIndex,
-    maker: BatchMaker,
+    source: Source,
     seconds: float,
     seed: int,
     start: Position,
@@ -108,9 +156,9 @@ def training_batches(
     """
 
     def read(numbers: list[int], epoch: int) -> Batch:
-        return maker.read(index.rows(numbers), [[seed, epoch, number] for number in numbers])
+        return source.read(numbers, [[seed, epoch, number] for number in numbers])
 
-    stream = shuffled_batches(len(index), index.seconds, seconds, seed, start)
+    stream = shuffled_batches(len(source), source.seconds, seconds, seed, start)
     ahead: deque[tuple[Future[Batch], Position]] = deque()
     with ThreadPoolExecutor(READ_AHEAD) as threads:
         while True:

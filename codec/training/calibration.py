@@ -1,13 +1,15 @@
-"""What a codec measures on speech instead of learning it: feature statistics and the merging threshold."""
+"""What is measured on speech instead of learned: statistics, loss weights and the merging threshold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from qspt.codec.qspt.codec import QsptCodec
 from qspt.codec.qspt.merging import SimilarityMerging, threshold_for
 from qspt.codec.qspt.sequences import ceil_div
+from qspt.codec.training.latent import LatentLoss, decoder_sensitivity
 from qspt.codec.windowing import cut_wave
 from qspt.core.errors import InputError
 from qspt.core.progress import log, progress
@@ -22,14 +24,24 @@ def needs_calibration(codec: QsptCodec) -> bool:
     return codec.model.config.standardize or isinstance(codec.model.compression, SimilarityMerging)
 
 
-def encode_sample(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Sample]:
-    samples = []
+def _waves(codec: QsptCodec, rows: Iterable[Utterance]) -> Iterator[np.ndarray]:
     for row in progress(rows, "calibrate", unit=" clips", delay=2, leave=False):
         try:
-            wave = cut_wave(row.read(codec.sample_rate), codec.windowing)[0]
+            yield codec.model.padded(cut_wave(row.read(codec.sample_rate), codec.windowing)[0])
         except AudioError as error:
             log.warning("Not calibrating on %s: %s", row.id, error)
-            continue
+
+
+def sample_latents(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Tensor]:
+    """F^a of a frozen waveform pair."""
+    device = codec.model.standardize.mean.device
+    latents = codec.model.waveform.encode([torch.tensor(wave).to(device) for wave in _waves(codec, rows)])
+    return [latent for latent in latents if latent.isfinite().all()]
+
+
+def encode_sample(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Sample]:
+    samples = []
+    for wave in _waves(codec, rows):
         features = codec.encoder_output([wave])[0]
         if features.isfinite().all():
             samples.append((features, ceil_div(len(wave), codec.model.waveform.hop)))
@@ -52,6 +64,14 @@ def calibrate(codec: QsptCodec, samples: list[Sample]) -> None:
     if isinstance(merging := model.compression, SimilarityMerging):
         merging.curve.copy_(_rate_curve(codec, merging, samples))
         log.info("A threshold of %.4f gives %g Hz", merging.default_threshold(), merging.config.frame_rate)
+
+
+def calibrate_latents(codec: QsptCodec, loss: LatentLoss | None, latents: list[Tensor], *, new: bool) -> None:
+    """Fit the latent loss, and the adapters if the codec is `new`."""
+    if new and codec.model.adapters:
+        codec.model.adapters.standardize.fit(torch.cat(latents))
+    if loss:
+        loss.fit(torch.cat(latents), decoder_sensitivity(codec.model.waveform, latents))
 
 
 def find_threshold(codec: object, rows: Iterable[Utterance], frame_rate: float) -> float:

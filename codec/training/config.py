@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -28,10 +28,15 @@ class LossWeights(Settings):
     text: NonNegativeFloat
     query_reconstruction: NonNegativeFloat
     feature_reconstruction: NonNegativeFloat
+    latent: NonNegativeFloat = 0  # Not in the paper: the error in a frozen waveform pair's latent.
 
     @property
     def needs_discriminators(self) -> bool:
         return bool(self.adversarial or self.feature_matching)
+
+    @property
+    def needs_waves(self) -> bool:
+        return bool(self.mel) or self.needs_discriminators
 
 
 class TextSettings(Settings):
@@ -51,6 +56,26 @@ class DiscriminatorSettings(Settings):
 class DataSettings(Settings):
     batch_seconds: PositiveFloat  # For each process.
     max_seconds: PositiveFloat  # Longer utterances are left out.
+    # Quantizer dropout: the relative odds that the decoder gets 1, 2, ... streams. None means equal odds.
+    stream_odds: tuple[NonNegativeFloat, ...] | None = None
+
+
+class FeatureSettings(Settings):
+    """Train on crops of the frozen parts' features, which are computed once."""
+
+    crop_seconds: PositiveFloat
+    speeds: tuple[
+        Annotated[float, Field(ge=0.5, le=2)], ...
+    ] = ()  # Each utterance also comes at one of these.
+    transcribed: PositiveInt = 2  # Whole utterances in each batch, for the text loss.
+    cache: Path | None = None  # Runs may share one. None means `features` in the run's folder.
+
+
+class MuonSettings(Settings):
+    """Muon in place of AdamW for the generator's hidden matrices, at the same learning rate."""
+
+    iterations: PositiveInt = 5
+    weight_decay: NonNegativeFloat = 0
 
 
 class OptimizerSettings(Settings):
@@ -62,6 +87,7 @@ class OptimizerSettings(Settings):
     betas: tuple[Fraction, Fraction]
     weight_decay: NonNegativeFloat
     clip_norm: PositiveFloat
+    muon: MuonSettings | None = None
 
     def generator_lr(self, step: int) -> float:
         """A linear warm-up times a cosine that ends at `final_lr_ratio`."""
@@ -80,16 +106,27 @@ class TrainSettings(Settings):
     loss: LossWeights
     text: TextSettings
     discriminators: DiscriminatorSettings
+    feature_decoder_blocks: NonNegativeInt = 2
     data: DataSettings
+    features: FeatureSettings | None = None
     optimizer: OptimizerSettings
     loop: CodecLoopSettings
-    precision: Precision = "fp32"
+    precision: Precision | Literal["auto"] = "fp32"  # auto is bf16 where the hardware has it.
     seed: int = Field(0, ge=0, lt=2**63)
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.loss.text and self.model.compression.kind != "query":
             raise ValueError("the text loss runs through the query compressor. Set loss.text=0")
-        if not self.loss.mel:
+        if not self.loss.mel and not self.loss.latent:
             raise ValueError("loss.mel must be above 0, or nothing trains the decoder")
+        if self.loss.latent and self.model.waveform.kind == "dac":
+            raise ValueError("loss.latent needs a frozen waveform pair, such as model.waveform.kind=mimi")
+        if self.features and self.loss.needs_waves:
+            raise ValueError(
+                "the mel and adversarial losses need waves, not cached features. Set features=null"
+            )
+        odds, streams = self.data.stream_odds, 1 + self.model.rvq.stages
+        if odds is not None and (len(odds) != streams or not any(odds)):
+            raise ValueError(f"data.stream_odds needs {streams} numbers, one for each stream, and not all 0")
         return self

@@ -1,11 +1,13 @@
 """Starting from an existing codec."""
 
+from functools import cache
 from pathlib import Path
 
-from safetensors.torch import load_file
-from torch import nn
+from torch import Tensor, nn
 
+from qspt.codec.loading import NAMED
 from qspt.codec.qspt.codec import WEIGHTS, QsptCodec, read_config
+from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.codec.training.generator import Generator
 from qspt.core.checkpoint import saved_checkpoints
 from qspt.core.errors import InputError, loading
@@ -17,7 +19,7 @@ from qspt.core.run import differences
 def start_from(name: str, codec: QsptCodec) -> str:
     """Give `codec` the weights of the codec `name`, which must be of its shape. Returns their fingerprint."""
     with loading("codec", name, "--init"):
-        saved = read_config(name)
+        saved = read_config(folder := NAMED.get(name, name))
         earlier, current = (config.model.without_locations() for config in (saved, codec.saved))
         if changes := list(differences(earlier, current, "model")):
             raise InputError(f"the preset doesn't fit the codec '{name}': {'; '.join(changes[:5])}")
@@ -25,7 +27,7 @@ def start_from(name: str, codec: QsptCodec) -> str:
             parts = ", ".join(saved.model.frozen_parts().values())
             random = "" if saved.random_seed is None else f", with --random-init seed={saved.random_seed}"
             raise InputError(f"the preset's frozen parts are not those of '{name}': {parts}{random}")
-        codec.model.load_state_dict(load_file(model_file(name, WEIGHTS)))
+        load_strictly(codec.model, read_weights(model_file(folder, WEIGHTS)), WEIGHTS)
     return codec.fingerprint
 
 
@@ -36,11 +38,15 @@ def reuse_training_parts(name: str, generator: Generator, discriminators: nn.Mod
     """
     checkpoints = saved_checkpoints(Path(name) / "checkpoints")
 
+    @cache
+    def read(file: str) -> dict[str, Tensor]:
+        with loading("checkpoint of", name, "--init"):
+            return read_weights(path) if checkpoints and (path := checkpoints[-1] / file).exists() else {}
+
     def reuse(label: str, module: nn.Module | None, file: str, prefix: str) -> None:
         if module is None:
             return
-        with loading("checkpoint of", name, "--init"):
-            saved = load_file(path) if checkpoints and (path := checkpoints[-1] / file).exists() else {}
+        saved = read(file)
         state = {key.removeprefix(prefix): value for key, value in saved.items() if key.startswith(prefix)}
         fits = {k: v.shape for k, v in state.items()} == {k: v.shape for k, v in module.state_dict().items()}
         if fits:

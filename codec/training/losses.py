@@ -24,17 +24,22 @@ def query_reconstruction_loss(quantized: Padded, unquantized: Tensor) -> Tensor:
 class FeatureDecoder(nn.Module):
     """D: a transposed convolution to at least the features' rate, a stretch to their length, and ConvNeXt."""
 
-    def __init__(self, dim: int, inner_width: int, width: int, features_per_token: float) -> None:
+    def __init__(
+        self, dim: int, inner_width: int, width: int, features_per_token: float, blocks: int = 2
+    ) -> None:
         super().__init__()
         factor = math.ceil(features_per_token)
         self.up = nn.ConvTranspose1d(dim, dim, factor, stride=factor)
-        self.blocks, self.out = ConvNeXt(dim, inner_width, blocks=2), nn.Linear(dim, width)
+        self.blocks, self.out = ConvNeXt(dim, inner_width, blocks), nn.Linear(dim, width)
 
     def forward(self, tokens: Padded, lengths: list[int]) -> Padded:
         """[batch, T, dim] to [batch, T_s, width]."""
-        fine = self.up(tokens.values.transpose(1, 2)).transpose(1, 2)
-        items = Padded(fine, [count * self.up.stride[0] for count in tokens.lengths]).items()
-        frames = Padded.of([stretch(item, length) for item, length in zip(items, lengths)])
+        # The kernel is as long as the stride, so the convolution is one product.
+        fine = (tokens.values @ self.up.weight.mT.flatten(1)).view(len(lengths), -1, len(self.up.weight))
+        fine = fine + self.up.get_parameter("bias")
+        frames = Padded(fine, [count * self.up.stride[0] for count in tokens.lengths])
+        if frames.lengths != lengths:
+            frames = Padded.of([stretch(item, length) for item, length in zip(frames.items(), lengths)])
         return frames.holding(self.out(self.blocks(frames)))
 
 

@@ -13,10 +13,18 @@ from accelerate.utils import broadcast
 from qspt.codec.qspt.codec import QsptCodec, build_parts, frozen_digest
 from qspt.codec.qspt.config import SavedConfig
 from qspt.codec.training.adversarial import Discriminators
-from qspt.codec.training.batches import BatchMaker
-from qspt.codec.training.calibration import calibrate, encode_sample, needs_calibration
+from qspt.codec.training.batches import BatchMaker, Recordings, Source
+from qspt.codec.training.calibration import (
+    calibrate,
+    calibrate_latents,
+    encode_sample,
+    needs_calibration,
+    sample_latents,
+)
 from qspt.codec.training.config import TrainSettings
 from qspt.codec.training.corpora import TRAIN_INDEX, VALID_INDEX, index_corpora
+from qspt.codec.training.crops import Crops
+from qspt.codec.training.feature_cache import FeatureCache
 from qspt.codec.training.finetuning import reuse_training_parts, start_from
 from qspt.codec.training.generator import Generator
 from qspt.codec.training.step import Updater
@@ -24,11 +32,11 @@ from qspt.codec.training.text import TextTokenizer
 from qspt.codec.training.trainer import CodecTrainer
 from qspt.codec.training.validation import Scorer
 from qspt.core.checkpoint import saved_checkpoints
-from qspt.core.device import accelerator_for
+from qspt.core.device import accelerator_for, fastest_precision
 from qspt.core.errors import InputError
 from qspt.core.loop import claim_folder_once, on_main_process, run_loop
 from qspt.core.progress import log
-from qspt.core.run import Failure, check_settings, record_settings
+from qspt.core.run import Failure, check_settings, record_settings, recorded_settings, without_later_defaults
 from qspt.core.tracking import check_trackers
 from qspt.data.batching import spread
 from qspt.data.corpus import Corpus
@@ -43,9 +51,10 @@ def build_updater(
 ) -> tuple[Updater, BatchMaker]:
     """Add the training-only parts to `codec`."""
     model, encoder = codec.model.train(), codec.semantic_encoder
-    generator = Generator(model, encoder, settings.loss, tokenizer.size if tokenizer else 0)
+    generator = Generator(model, encoder, settings, tokenizer.size if tokenizer else 0)
     discriminators = Discriminators(settings.discriminators) if settings.loss.needs_discriminators else None
-    maker = BatchMaker(encoder, tokenizer, codec.sample_rate, len(codec.codebook_sizes))
+    streams, odds = len(codec.codebook_sizes), settings.data.stream_odds
+    maker = BatchMaker(encoder, tokenizer, codec.sample_rate, streams, odds, model.padded)
     return Updater(accelerator, generator, discriminators, encoder, settings), maker
 
 
@@ -75,7 +84,8 @@ def train_codec(
     check_trackers(settings.loop.trackers)
     # The buffers are the same on all processes, and sending them would stall on validation's unequal shares.
     sharing = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
-    with accelerator_for(settings.precision, kwargs_handlers=[sharing]) as accelerator:
+    precision = fastest_precision() if settings.precision == "auto" else settings.precision
+    with accelerator_for(precision, kwargs_handlers=[sharing]) as accelerator:
         if accelerator.distributed_type in ("DEEPSPEED", "FSDP"):
             raise InputError(
                 "the codec trains with plain data parallelism. Launch it without DeepSpeed or FSDP."
@@ -85,19 +95,26 @@ def train_codec(
         origin = start_from(init, codec) if init else None
         updater, maker = build_updater(accelerator, codec, tokenizer, settings)
 
-        record = settings.model_dump(mode="json", exclude={"loop": True, "text": {"tokenizer"}})
+        unrecorded: Any = {"loop": True, "text": {"tokenizer"}, "features": {"cache"}}
+        record = settings.model_dump(mode="json", exclude=unrecorded) | {"precision": precision}
         record |= {"model": {**codec.saved.model.without_locations(), "frozen": codec.saved.frozen_digest}}
         record |= {"tokenizer": tokenizer and tokenizer.digest()}
         record |= {"init": origin, "random_init": random_init}
         once = partial(on_main_process, accelerator)
 
         with claim_folder_once(accelerator, out), _removing_indexes(accelerator, out):
+            earlier, chosen = once(lambda: recorded_settings(out)), settings.model_dump(exclude_defaults=True)
+            record = without_later_defaults(record, earlier, chosen)
             once(lambda: check_settings(out, COMMAND, record, unknown=["corpora"]))
             summary, unreadable = once(lambda: index_corpora(settings, corpora, valid, out))
             index = CorpusIndex(out / TRAIN_INDEX)
+            record_run = partial(record_settings, out, COMMAND, {**record, "corpora": summary.digest})
+            if settings.features:
+                once(record_run)  # Before the cache is filled, so that the folder is known as this run's.
+            source, unusable = _source(updater, codec, maker, index, out)
             if not saved_checkpoints(out / "checkpoints"):
-                _first_start(updater, codec, index, init)
-            once(lambda: record_settings(out, COMMAND, {**record, "corpora": summary.digest}))
+                _first_start(updater, codec, index, source, init)
+            once(record_run)
 
             facts: dict[str, Any] = {"data": [Path(corpus.source).resolve().name for corpus in corpora]}
             facts |= {"hours": round(summary.seconds / 3600, 2)}
@@ -108,8 +125,9 @@ def train_codec(
                 log.warning("The semantic encoder has random weights (--random-init, seed %d)", settings.seed)
 
             held_out = CorpusIndex(out / VALID_INDEX) if valid else None
-            with closing(CodecTrainer(codec, updater, maker, index, held_out, score, out)) as trainer:
+            with closing(CodecTrainer(codec, updater, maker, source, held_out, score, out)) as trainer:
                 trainer.note(unreadable, announce=False)
+                trainer.note(unusable)
                 run_loop(accelerator, trainer, settings.loop, out, settings.seed)
     return list(trainer.failures.values())
 
@@ -125,11 +143,35 @@ def _removing_indexes(accelerator: Any, out: Path) -> Iterator[None]:
                 (out / name).unlink(missing_ok=True)
 
 
-def _first_start(updater: Updater, codec: QsptCodec, index: CorpusIndex, init: str | None) -> None:
-    accelerator = updater.accelerator
+def _source(
+    updater: Updater, codec: QsptCodec, maker: BatchMaker, index: CorpusIndex, out: Path
+) -> tuple[Source, list[Failure]]:
+    """The training items, and the rows that gave none."""
+    accelerator, settings = updater.accelerator, updater.settings.features
+    if settings is None:
+        return Recordings(index, maker), []
+    folder = settings.cache or out / "features"
+    cache = FeatureCache(folder, codec, settings.speeds, accelerator.mixed_precision == "bf16")
+    entries, failures = cache.fill(index, accelerator)
+    return Crops(entries, index, maker, settings, codec.model.acoustic_rate), failures
+
+
+def _first_start(
+    updater: Updater, codec: QsptCodec, index: CorpusIndex, source: Source, init: str | None
+) -> None:
+    latent_loss, rows = updater.generator.latent_loss, index.rows(spread(len(index), CALIBRATION_CLIPS))
+
+    def measure() -> None:
+        cached = (
+            source.sample(CALIBRATION_CLIPS, updater.accelerator.device) if isinstance(source, Crops) else []
+        )
+        if not init and needs_calibration(codec):
+            calibrate(codec, [(s, len(a)) for s, a in cached] or encode_sample(codec, rows))
+        if latent_loss or codec.model.adapters:
+            latents = [features.acoustic for features in cached] or sample_latents(codec, rows)
+            calibrate_latents(codec, latent_loss, latents, new=not init)
+
     if init:
         reuse_training_parts(init, updater.generator, updater.discriminators)
-    elif needs_calibration(codec):
-        rows = index.rows(spread(len(index), CALIBRATION_CLIPS))
-        on_main_process(accelerator, lambda: calibrate(codec, encode_sample(codec, rows)))
-        broadcast(list(codec.model.buffers()))
+    on_main_process(updater.accelerator, measure)
+    broadcast([*codec.model.buffers(), *(latent_loss.buffers() if latent_loss else ())])

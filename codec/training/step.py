@@ -11,6 +11,7 @@ from qspt.codec.training.adversarial import Discriminators
 from qspt.codec.training.batches import Batch
 from qspt.codec.training.config import TrainSettings
 from qspt.codec.training.generator import Generator
+from qspt.codec.training.muon import Muon, hidden_matrices
 from qspt.core.onednn import use_onednn
 
 
@@ -43,24 +44,32 @@ class Updater:
         self.encoder, self.sample_rate = encoder.to(accelerator.device), generator.model.waveform.sample_rate
         # Only a forward pass through the `_shared` wrappers has its gradients averaged over processes.
         self.generator, self.discriminators = generator, discriminators
-        self._shared_generator, self.generator_optimizer = self._prepare(generator, settings.optimizer.lr)
+        self._shared_generator, *self.generator_optimizers = self._prepare(generator, settings.optimizer.lr)
         if settings.loop.fast_kernels and accelerator.device.type == "cpu":
             keep_freed_memory()
             use_onednn(nn.ModuleList([generator, encoder]))
         if discriminators is not None:
-            self._shared_discriminators, self.discriminator_optimizer = self._prepare(
+            self._shared_discriminators, *self.discriminator_optimizers = self._prepare(
                 discriminators, settings.optimizer.discriminator_lr
             )
 
-    def _prepare(self, module: nn.Module, lr: float) -> tuple[Any, Any]:
-        chosen = self.settings.optimizer
-        trained = [p for p in module.to(self.accelerator.device).parameters() if p.requires_grad]
-        optimizer = torch.optim.AdamW(trained, lr, chosen.betas, weight_decay=chosen.weight_decay, fused=True)
-        return self.accelerator.prepare(module, optimizer)
+    def _prepare(self, module: nn.Module, lr: float) -> tuple[Any, ...]:
+        """The module as the processes share it, and its optimisers."""
+        chosen, module = self.settings.optimizer, module.to(self.accelerator.device)
+        matrices = hidden_matrices(module) if chosen.muon and module is self.generator else []
+        others = [p for p in module.parameters() if p.requires_grad and not any(p is m for m in matrices)]
+        optimizers: list[torch.optim.Optimizer] = [
+            torch.optim.AdamW(others, lr, chosen.betas, weight_decay=chosen.weight_decay, fused=True)
+        ]
+        if chosen.muon and matrices:
+            dtype = torch.bfloat16 if self.accelerator.mixed_precision == "bf16" else matrices[0].dtype
+            optimizers.append(Muon(matrices, lr, chosen.muon.weight_decay, chosen.muon.iterations, dtype))
+        return self.accelerator.prepare(module, *optimizers)
 
     def encode(self, batch: Batch) -> list[Tensor]:
+        inputs = [example.encoder_input for example in batch.examples]
         with self.accelerator.autocast():
-            return self.encoder([example.encoder_input for example in batch.examples])
+            return inputs if batch.cached else self.encoder(inputs)
 
     def __call__(self, batch: Batch, step: int) -> StepResult:
         accelerator, settings = self.accelerator, self.settings
@@ -77,16 +86,18 @@ class Updater:
                     real, fake = discriminator_crops(batch, fake, round(crop * self.sample_rate))
                 logged["discriminator"] = (self._shared_discriminators(real, fake) * shares).sum()
                 applied, norms["discriminator_gradient"] = self._descend(
-                    logged["discriminator"], self.discriminators, self.discriminator_optimizer, True
+                    logged["discriminator"], self.discriminators, self.discriminator_optimizers, True
                 )
                 with accelerator.autocast():
                     losses |= self.discriminators.generator_losses(real, fake)
 
             means = {name: (values * shares).sum() for name, values in losses.items()}
             total = torch.stack([getattr(settings.loss, name) * mean for name, mean in means.items()]).sum()
-            lr = self.generator_optimizer.param_groups[0]["lr"] = settings.optimizer.generator_lr(step)
+            lr = settings.optimizer.generator_lr(step)
+            for optimizer in self.generator_optimizers:
+                optimizer.param_groups[0]["lr"] = lr
             applied, norms["generator_gradient"] = self._descend(
-                total, self.generator, self.generator_optimizer, applied
+                total, self.generator, self.generator_optimizers, applied
             )
 
         logged |= {"loss": total, **means}
@@ -95,12 +106,15 @@ class Updater:
         values |= {**norms, "lr": lr, "audio_seconds": seconds.item()}
         return StepResult(values, codes, applied, bool(mine.isfinite().all()))
 
-    def _descend(self, loss: Tensor, module: nn.Module, optimizer: Any, allowed: bool) -> tuple[bool, float]:
+    def _descend(
+        self, loss: Tensor, module: nn.Module, optimizers: list, allowed: bool
+    ) -> tuple[bool, float]:
         """Step if the loss and gradient are finite in all processes. Also returns the gradient's norm."""
         self.accelerator.backward(loss)
         norm = self.accelerator.clip_grad_norm_(module.parameters(), self.settings.optimizer.clip_norm)
         applied = allowed and bool(self.accelerator.reduce(loss.detach() + norm, "sum").isfinite())
-        if applied:
-            optimizer.step()
-        optimizer.zero_grad()
+        for optimizer in optimizers:
+            if applied:
+                optimizer.step()
+            optimizer.zero_grad()
         return applied, norm.item()

@@ -8,7 +8,7 @@ from typing import Any
 from accelerate.utils import gather_object
 
 from qspt.codec.qspt.codec import QsptCodec
-from qspt.codec.training.batches import Batch, BatchMaker, sample_batches, training_batches
+from qspt.codec.training.batches import Batch, BatchMaker, Source, sample_batches, training_batches
 from qspt.codec.training.step import Updater
 from qspt.codec.training.usage import count_codes
 from qspt.codec.training.validation import Scorer, validate
@@ -27,7 +27,7 @@ class CodecTrainer:
     codec: QsptCodec
     updater: Updater
     maker: BatchMaker
-    train_index: CorpusIndex
+    source: Source
     valid_index: CorpusIndex | None
     score: Scorer | None
     out: Path
@@ -41,8 +41,7 @@ class CodecTrainer:
         if self._batches is None:
             place = accelerator.process_index, accelerator.num_processes
             self._batches = training_batches(
-                self.train_index,
-                self.maker,
+                self.source,
                 settings.data.batch_seconds,
                 settings.seed,
                 self.position,

@@ -38,7 +38,8 @@ def validate(
         encoded = updater.encode(batch)
         full, first = (generator(batch.with_streams(n_q), encoded) for n_q in (len(sizes), 1))
         counts += count_codes(full.codes, sizes)
-        losses = {**full.losses, "mel_first_stream": first.losses["mel"]}
+        alone = {f"{name}_first_stream": v for name, v in first.losses.items() if name in ("mel", "latent")}
+        losses = full.losses | alone
         for n, waves in enumerate(zip(batch.waves, full.waves, first.waves)):
             if len(rows) < SHOWN:
                 _show(tracker, step, f"clip_{len(rows) + 1}", waves, rate)

@@ -1,4 +1,4 @@
-"""Train a Q-SPT codec. Presets: paper and tiny. Overlays, added with +: no-text-loss, shared-weights,
+"""Train a Q-SPT codec. Presets: paper, mini and tiny. Overlays, added with +: no-text-loss, shared-weights,
 average-pooling, similarity-merging and short-crops."""
 
 import argparse

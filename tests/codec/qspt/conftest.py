@@ -101,7 +101,7 @@ def make_codec(shaken, make_wave):
 @pytest.fixture(scope="session")
 def make_generator(shaken):
     def make(codec, settings):
-        generator = Generator(codec.model, codec.semantic_encoder, settings.loss, VOCABULARY)
+        generator = Generator(codec.model, codec.semantic_encoder, settings, VOCABULARY)
         for part in filter(None, [generator.text_decoder, generator.feature_decoder]):
             shaken(part)
         return generator.to(codec.model.standardize.mean.dtype)

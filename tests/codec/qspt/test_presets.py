@@ -91,6 +91,10 @@ def test_an_overlay_changes_only_what_it_names(overlay, groups, dropped):
         ("model.compression.layers=0", "layers: Input should be greater than 0"),
         ("model.transformer.heads=7", "dim must be a multiple of twice the number of heads"),
         ("model.waveform.decoder_width=100", "decoder_width must be a multiple of 32"),
+        ("loss.latent=1", "loss.latent needs a frozen waveform pair"),
+        ("model.adapters={before: 1, after: 1, width: 8, inner_width: 8}", "adapters are for a frozen"),
+        ("features.crop_seconds=4", "need waves, not cached features"),
+        ("data.stream_odds=[1, 1]", "needs 8 numbers"),
     ],
 )
 def test_a_wrong_setting_is_named(word, message):

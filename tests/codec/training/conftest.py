@@ -66,6 +66,29 @@ def micro(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def micro_mini(micro):
+    """`mini` likewise, but on the published Mimi."""
+    preset = {
+        "extends": "mini",
+        "model": {
+            "semantic_encoder": {"model": str(micro.with_name("whisper"))},
+            "adapters": {"after": 1, "width": 32, "inner_width": 32},
+            "transformer": {"dim": 32, "heads": 2, "ffn_dim": 32},
+            "fsq": {"blocks": 1, "width": 8, "inner_width": 8},
+            "rvq": {"codebook_size": 64},
+        },
+        "text": {"tokenizer": str(micro.parent)},
+        "features": {"crop_seconds": 0.48},
+        "data": {"batch_seconds": 2},
+        "optimizer": {"warmup_steps": 2},
+        "loop": {"log_every": 1, "trackers": [], "fast_kernels": False},
+        "precision": "fp32",
+    }
+    micro.with_name("micro-mini.yaml").write_text(yaml.safe_dump(preset))
+    return micro.with_name("micro-mini.yaml")
+
+
+@pytest.fixture(scope="session")
 def speech(make_corpus, tmp_path_factory):
     return make_corpus(tmp_path_factory.mktemp("speech"), SECONDS)
 

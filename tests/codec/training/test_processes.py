@@ -40,12 +40,12 @@ def test_two_processes_match_one_that_gets_both_batches(
 
     sizes = []
 
-    def union(index, maker, seconds, seed, start, *_):
-        ranks = [training_batches(index, maker, seconds, seed, start, rank, 2) for rank in range(2)]
+    def union(source, seconds, seed, start, *_):
+        ranks = [training_batches(source, seconds, seed, start, rank, 2) for rank in range(2)]
         for (first, position), (second, _) in zip(*ranks):
             shares = [[example for example in batch.examples if example.id] for batch in (first, second)]
             sizes.append(sorted(map(len, shares)))
-            yield maker.batch(shares[0] + shares[1], first.failures + second.failures), position
+            yield source.maker.batch(shares[0] + shares[1], first.failures + second.failures), position
 
     with monkeypatch.context() as patch:
         patch.setattr(trainer, "training_batches", union)
@@ -70,6 +70,18 @@ def test_two_processes_match_one_that_gets_both_batches(
     torch.testing.assert_close(checkpoint(tmp_path / "two"), two, rtol=0, atol=0)
     status, _, err = train(tmp_path / "two", "--steps", 4, data=[data])
     assert status == 3 and "Resuming after step 3" in err
+
+
+def test_two_processes_fill_one_cache_and_weigh_the_latent_loss_alike(
+    micro_mini, speech_rows, write_rows, metrics, tmp_path
+):
+    data = write_rows(tmp_path / "data.jsonl", speech_rows[:3])
+    done = launch_two(micro_mini, "--data", data, "--out", tmp_path / "run", "--steps", 2)
+    assert done.returncode == 0, done.stderr
+    assert len(list((tmp_path / "run" / "features").glob("*/*"))) == 6
+    # An untrained model gives the mean. A process that had missed the statistics would be far from 1.
+    first, _ = metrics(tmp_path / "run")
+    assert 0.7 < first["train/latent"] < 2
 
 
 def test_bad_input_that_one_process_finds_ends_both_with_its_message(micro, speech, tmp_path):
