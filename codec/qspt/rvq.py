@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -9,6 +10,9 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from qspt.codec.qspt.config import RvqConfig
 from qspt.codec.qspt.sequences import at_least_float32
+from qspt.core.onednn import product, runs_on_onednn
+
+SEARCH_ROWS = 256
 
 
 class RvqOutput(NamedTuple):
@@ -31,9 +35,13 @@ class RvqStage(nn.Module):
 
     @torch.no_grad()
     def nearest(self, projected: Tensor) -> Tensor:
-        scores = projected @ F.normalize(self.codebook.weight, dim=1).T
-        # On a processor, only numpy's argmax is vectorised.
-        return torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
+        codebook = F.normalize(self.codebook.weight, dim=1)
+        if not runs_on_onednn(projected):
+            return (projected @ codebook.T).argmax(-1)
+        # In parts that stay in the processor's cache, and with numpy's argmax, which is vectorised.
+        parts = projected.flatten(0, -2).split(SEARCH_ROWS)
+        codes = np.concatenate([product(part, codebook).numpy().argmax(-1) for part in parts])
+        return torch.from_numpy(codes).view(projected.shape[:-1])
 
 
 class Rvq(nn.Module):

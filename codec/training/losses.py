@@ -6,6 +6,7 @@ A squared norm is a mean over frames and dimensions, as in the codecs whose weig
 import math
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from qspt.codec.qspt.convnext import ConvNeXt
 from qspt.codec.qspt.rvq import RvqOutput
@@ -13,7 +14,8 @@ from qspt.codec.qspt.sequences import Padded, at_least_float32, stretch
 
 
 def _mean_square(frames: Padded, target: Tensor) -> Tensor:
-    return frames.holding((at_least_float32(frames.values) - target).square()).means()
+    squares = F.mse_loss(at_least_float32(frames.values), at_least_float32(target), reduction="none")
+    return frames.holding(squares).means()
 
 
 def query_reconstruction_loss(quantized: Padded, unquantized: Tensor) -> Tensor:
