@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qspt.core.device import cast_parameters
 from qspt.data.audio import resample
 
 SAMPLE_RATE = 16_000
@@ -31,7 +30,7 @@ class SemanticEncoder(nn.Module, ABC):
         """[T_s, width] for each item, whatever else is in the batch."""
 
     def encode_in_bfloat16(self) -> None:
-        cast_parameters(self, torch.bfloat16)
+        """For features that only train, if the layers allow it. funasr's don't."""
 
     def train(self, mode: bool = True) -> Self:
         """Always in eval mode: dropout would make the features random."""

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from qspt.codec.qspt.config import WhisperConfig
 from qspt.codec.qspt.semantic import SAMPLE_RATE, SemanticEncoder
 from qspt.codec.qspt.sequences import ceil_div
+from qspt.core.device import cast_parameters
 from qspt.core.hub import load_pretrained, model_file
 from qspt.data.audio import fit_length
 
@@ -42,7 +43,7 @@ class Whisper(SemanticEncoder):
         return [self._encode(mel).unflatten(0, (-1, self.pool)).mean(1) for mel in prepared]
 
     def encode_in_bfloat16(self) -> None:
-        super().encode_in_bfloat16()
+        cast_parameters(self, torch.bfloat16)
         if self.encoder.device.type == "cpu":
             self.encoder.set_attn_implementation("eager")  # The fused kernel is slow in bf16 there.
 

@@ -83,7 +83,7 @@ class BatchMaker:
         prepared = self.encoder.prepare(wave, self.sample_rate)
         return Example(name, torch.tensor(wave), prepared, self._transcript(text), *draws)
 
-    def cached(
+    def cached_example(
         self, name: str, semantic: Tensor, acoustic: Tensor, text: str | None, random: np.random.Generator
     ) -> Example:
         return Example(name, torch.zeros(0), semantic, self._transcript(text), *self._draws(random), acoustic)

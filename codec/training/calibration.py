@@ -32,11 +32,17 @@ def _waves(codec: QsptCodec, rows: Iterable[Utterance]) -> Iterator[np.ndarray]:
             log.warning("Not calibrating on %s: %s", row.id, error)
 
 
+def _at_least_one(samples: list) -> list:
+    if not samples:
+        raise InputError("none of the audio to calibrate on could be read")
+    return samples
+
+
 def sample_latents(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Tensor]:
     """F^a of a frozen waveform pair."""
     device = codec.model.standardize.mean.device
     latents = codec.model.waveform.encode([torch.tensor(wave).to(device) for wave in _waves(codec, rows)])
-    return [latent for latent in latents if latent.isfinite().all()]
+    return _at_least_one([latent for latent in latents if latent.isfinite().all()])
 
 
 def encode_sample(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Sample]:
@@ -45,9 +51,7 @@ def encode_sample(codec: QsptCodec, rows: Iterable[Utterance]) -> list[Sample]:
         features = codec.encoder_output([wave])[0]
         if features.isfinite().all():
             samples.append((features, ceil_div(len(wave), codec.model.waveform.hop)))
-    if not samples:
-        raise InputError("none of the audio to calibrate on could be read")
-    return samples
+    return _at_least_one(samples)
 
 
 @torch.no_grad()

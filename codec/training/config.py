@@ -1,4 +1,4 @@
-"""The settings of `train-codec`. `presets/paper.yaml` shows them all with the paper's values."""
+"""The settings of `train-codec`. `presets/paper.yaml` has the paper's values, and the defaults suit it."""
 
 import math
 from pathlib import Path
@@ -68,7 +68,7 @@ class FeatureSettings(Settings):
         Annotated[float, Field(ge=0.5, le=2)], ...
     ] = ()  # Each utterance also comes at one of these.
     transcribed: PositiveInt = 2  # Whole utterances in each batch, for the text loss.
-    cache: Path | None = None  # Runs may share one. None means `features` in the run's folder.
+    cache: Path | None = None  # Runs may share one. None means `.features` in the run's folder.
 
 
 class MuonSettings(Settings):
@@ -119,7 +119,7 @@ class TrainSettings(Settings):
         if self.loss.text and self.model.compression.kind != "query":
             raise ValueError("the text loss runs through the query compressor. Set loss.text=0")
         if not self.loss.mel and not self.loss.latent:
-            raise ValueError("loss.mel must be above 0, or nothing trains the decoder")
+            raise ValueError("loss.mel (or loss.latent) must be above 0, or nothing trains the decoder")
         if self.loss.latent and self.model.waveform.kind == "dac":
             raise ValueError("loss.latent needs a frozen waveform pair, such as model.waveform.kind=mimi")
         if self.features and self.loss.needs_waves:

@@ -33,7 +33,7 @@ class Crops:
         return int(self.ends[-1])
 
     def seconds(self, numbers: Sequence[int]) -> list[float]:
-        """The same for all, so that every batch has one shape."""
+        """The same for all, so that batches have the same number of crops."""
         return [self.settings.crop_seconds] * len(numbers)
 
     def read(self, numbers: Sequence[int], seeds: Sequence[Sequence[int]]) -> Batch:
@@ -54,11 +54,10 @@ class Crops:
     def _crop(self, owner: int, number: int, seed: Sequence[int]) -> Example:
         entry, random = self.entries[owner], np.random.default_rng(seed)
         along = (self.ends[owner] - 1 - number + random.random()) / self.places[owner]
-        # Centred anywhere and then moved inside, so that both ends are heard as often as the middle.
+        # Centred anywhere and then moved inside, so that an utterance's ends are not rare.
         start = np.clip(round(along * entry.frames - self.frames / 2), 0, max(0, entry.frames - self.frames))
-        [row] = self.index.rows([entry.row])
-        return self.maker.cached(row.id, *entry.read(int(start), self.frames), None, random)
+        return self.maker.cached_example(entry.id, *entry.read(int(start), self.frames), None, random)
 
     def _whole(self, entry: Entry) -> Example:
         [row] = self.index.rows([entry.row])
-        return self.maker.cached(row.id, *entry.read(), row.text or "", np.random.default_rng(0))
+        return self.maker.cached_example(row.id, *entry.read(), row.text or "", np.random.default_rng(0))

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     """One utterance at one speed."""
 
     row: int
+    id: str
     path: Path
     frames: int  # T_a
 
@@ -114,7 +115,7 @@ class FeatureCache:
             features = self._compute(resample(row.read(rate), round(rate * speed), rate))
             _write(path, features)
             frames = len(features.acoustic)
-        return Entry(number, path, frames)
+        return Entry(number, row.id, path, frames)
 
     @torch.inference_mode()
     def _compute(self, wave: np.ndarray) -> Features:

@@ -36,7 +36,7 @@ def reuse_training_parts(name: str, generator: Generator, discriminators: nn.Mod
 
     New discriminators and heads pull a trained codec about until they have caught up.
     """
-    checkpoints = saved_checkpoints(Path(name) / "checkpoints")
+    checkpoints = saved_checkpoints(Path(NAMED.get(name, name)) / "checkpoints")
 
     @cache
     def read(file: str) -> dict[str, Tensor]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from qspt.codec.qspt.sequences import Padded, at_least_float32
 from qspt.codec.qspt.waveform import WaveformPair
 from qspt.codec.training.spectra import LogMel
+from qspt.core.errors import InputError
 from qspt.core.progress import progress
 
 PROBE_FRAMES = 48  # Of each utterance, for measuring the decoder.
@@ -52,8 +53,10 @@ class LatentLoss(nn.Module):
         self.register_buffer("variance", torch.ones(()))
 
     def fit(self, frames: Tensor, sensitivity: Tensor) -> None:
+        if not frames.var(0, correction=0).any():
+            raise InputError("the training audio has no variety: it may be silent")
         values, directions = torch.linalg.eigh(sensitivity)
-        weighting = (directions * (values / values.mean() + FLOOR) ** 0.25).to(frames)
+        weighting = (directions * (values / values.mean().clamp(min=1e-30) + FLOOR) ** 0.25).to(frames)
         self.variance.copy_(frames.var(0, correction=0).mean())
         self.audible.copy_(
             weighting * (self.variance / (frames @ weighting).var(0, correction=0).mean()).sqrt()

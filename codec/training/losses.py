@@ -27,7 +27,7 @@ class FeatureDecoder(nn.Module):
     """D: a transposed convolution to at least the features' rate, a stretch to their length, and ConvNeXt."""
 
     def __init__(
-        self, dim: int, inner_width: int, width: int, features_per_token: float, blocks: int = 2
+        self, dim: int, inner_width: int, width: int, features_per_token: float, blocks: int
     ) -> None:
         super().__init__()
         factor = math.ceil(features_per_token)

@@ -44,6 +44,7 @@ from qspt.data.index import CorpusIndex
 
 COMMAND = "train-codec"
 CALIBRATION_CLIPS = 100
+FEATURES = ".features"  # Hidden, as it is filled before the folder is recorded as a run's.
 
 
 def build_updater(
@@ -84,7 +85,9 @@ def train_codec(
     check_trackers(settings.loop.trackers)
     # The buffers are the same on all processes, and sending them would stall on validation's unequal shares.
     sharing = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
-    precision = fastest_precision() if settings.precision == "auto" else settings.precision
+    precision = settings.precision
+    if precision == "auto":
+        precision = recorded_settings(out).get("precision") or fastest_precision()
     with accelerator_for(precision, kwargs_handlers=[sharing]) as accelerator:
         if accelerator.distributed_type in ("DEEPSPEED", "FSDP"):
             raise InputError(
@@ -108,13 +111,10 @@ def train_codec(
             once(lambda: check_settings(out, COMMAND, record, unknown=["corpora"]))
             summary, unreadable = once(lambda: index_corpora(settings, corpora, valid, out))
             index = CorpusIndex(out / TRAIN_INDEX)
-            record_run = partial(record_settings, out, COMMAND, {**record, "corpora": summary.digest})
-            if settings.features:
-                once(record_run)  # Before the cache is filled, so that the folder is known as this run's.
             source, unusable = _source(updater, codec, maker, index, out)
             if not saved_checkpoints(out / "checkpoints"):
                 _first_start(updater, codec, index, source, init)
-            once(record_run)
+            once(lambda: record_settings(out, COMMAND, {**record, "corpora": summary.digest}))
 
             facts: dict[str, Any] = {"data": [Path(corpus.source).resolve().name for corpus in corpora]}
             facts |= {"hours": round(summary.seconds / 3600, 2)}
@@ -150,7 +150,7 @@ def _source(
     accelerator, settings = updater.accelerator, updater.settings.features
     if settings is None:
         return Recordings(index, maker), []
-    folder = settings.cache or out / "features"
+    folder = settings.cache or out / FEATURES
     cache = FeatureCache(folder, codec, settings.speeds, accelerator.mixed_precision == "bf16")
     entries, failures = cache.fill(index, accelerator)
     return Crops(entries, index, maker, settings, codec.model.acoustic_rate), failures

@@ -31,7 +31,7 @@ def test_query_reconstruction_moves_the_quantized_stream_only():
 
 
 def test_feature_reconstruction_compares_each_frame_of_the_features(shaken):
-    decoder = shaken(losses.FeatureDecoder(4, 6, width=3, features_per_token=8 / 3)).double()
+    decoder = shaken(losses.FeatureDecoder(4, 6, width=3, features_per_token=8 / 3, blocks=2)).double()
     tokens, features = Padded(noise(3, 5, 4), [5, 2, 1]), Padded(noise(3, 13, 3), [13, 4, 1])
     made = losses.feature_reconstruction_loss(decoder, tokens, features)
     for value, item, wanted in zip(made, tokens.items(), features.items()):

@@ -40,7 +40,7 @@ def train_again(qspt, micro_mini, speech, run):
     """Another run that shares the first one's cache."""
 
     def train(out, *words, overlay="", data=speech):
-        cache = f"features.cache={run / 'features'}"
+        cache = f"features.cache={run / '.features'}"
         return qspt("train-codec", f"{micro_mini}{overlay}", "--data", data, "--out", out, cache, *words)
 
     return train
@@ -68,7 +68,7 @@ def test_it_trains_every_loss_and_exports_half_weights(run, metrics):
 
 
 def test_cached_features_are_those_that_inference_computes(run, speech):
-    codec, cached = load_codec(run), [load_file(path) for path in (run / "features").glob("*/*")]
+    codec, cached = load_codec(run), [load_file(path) for path in (run / ".features").glob("*/*")]
     rows = list(open_corpus(speech))
     assert len(cached) == 2 * len(rows), "each utterance as it is, and at one other speed"
     wave = codec.model.padded(rows[1].read(24_000))
@@ -88,7 +88,7 @@ def test_cached_features_are_those_that_inference_computes(run, speech):
 def test_a_resumed_run_computes_only_damaged_features_and_ends_the_same(run, train_again, computed, tmp_path):
     out = shutil.copytree(run, tmp_path / "run")
     shutil.rmtree(out / "checkpoints" / "step-00000003")
-    damaged = min((run / "features").glob("*/*"))
+    damaged = min((run / ".features").glob("*/*"))
     damaged.write_bytes(damaged.read_bytes()[:-10])
     status, _, err = train_again(out, "--steps", 3)
     assert status == 0 and "Resuming after step 2" in err and len(computed) == 1
@@ -120,13 +120,13 @@ def test_an_overlay_trains_from_the_same_cache(train_again, computed, tmp_path, 
 def test_bf16_has_features_of_its_own_close_to_the_exact_ones(
     run, train_again, speech_rows, write_rows, tmp_path
 ):
-    exact = {path: load_file(path) for path in (run / "features").glob("*/*")}
+    exact = {path: load_file(path) for path in (run / ".features").glob("*/*")}
     data = write_rows(tmp_path / "data.jsonl", speech_rows[1:2])
     status, _, err = train_again(
         tmp_path / "run", "--steps", 1, "precision=bf16", "features.speeds=[]", data=data
     )
     assert status == 0, err
-    [new] = set((run / "features").glob("*/*")) - exact.keys()
+    [new] = set((run / ".features").glob("*/*")) - exact.keys()
     for name, rounded in load_file(new).items():
         others = [f[name].float() for f in exact.values() if f[name].shape == rounded.shape]
         assert min((rounded - other).square().mean() / other.var() for other in others) < 0.1
@@ -147,7 +147,7 @@ def test_crops_are_aligned_and_cover_each_utterance_evenly(speech, tmp_path):
     for row, frames in enumerate([100, 20, 4]):
         time = torch.arange(frames).half()[:, None]
         save_file({"acoustic": time, "semantic": time.repeat_interleave(2, 0)}, tmp_path / f"{row}")
-        entries.append(Entry(row, tmp_path / f"{row}", frames))
+        entries.append(Entry(row, f"clip{row}", tmp_path / f"{row}", frames))
     maker = BatchMaker(None, None, 24_000, 3, (1, 0, 3), None)
     crops = Crops(entries, CorpusIndex(tmp_path / "index"), maker, FeatureSettings(crop_seconds=0.8), 12.5)
     numbers = list(range(len(crops)))

@@ -78,7 +78,7 @@ def test_two_processes_fill_one_cache_and_weigh_the_latent_loss_alike(
     data = write_rows(tmp_path / "data.jsonl", speech_rows[:3])
     done = launch_two(micro_mini, "--data", data, "--out", tmp_path / "run", "--steps", 2)
     assert done.returncode == 0, done.stderr
-    assert len(list((tmp_path / "run" / "features").glob("*/*"))) == 6
+    assert len(list((tmp_path / "run" / ".features").glob("*/*"))) == 6
     # An untrained model gives the mean. A process that had missed the statistics would be far from 1.
     first, _ = metrics(tmp_path / "run")
     assert 0.7 < first["train/latent"] < 2
