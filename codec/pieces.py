@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from qspt.core.counting import ceil_div
+
 
 class Pieces(NamedTuple):
     """Sizes are in frames of `hop` inputs. `before` and `after` must cover all that an output depends on."""
@@ -16,7 +18,7 @@ class Pieces(NamedTuple):
 
     def run(self, layers: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """Time is dimension 0. `layers` gives a whole number of outputs for each frame, or part of one."""
-        frames, span = -(-len(x) // self.hop), self.before + self.size + self.after
+        frames, span = ceil_div(len(x), self.hop), self.before + self.size + self.after
         if frames <= span:
             return layers(x)
         result, done = None, 0

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qspt.core.counting import ceil_div
 from qspt.data.audio import fit_length
 from qspt.data.tokens import Tokens, Windowing
 
@@ -28,14 +29,14 @@ def windows(units: int, rule: Windowing) -> list[Window]:
 def cut_wave(wave: np.ndarray, rule: Windowing | None) -> list[np.ndarray]:
     if rule is None:
         return [wave]
-    return [wave[w.start * rule.hop : w.end * rule.hop] for w in windows(-(-len(wave) // rule.hop), rule)]
+    return [wave[w.start * rule.hop : w.end * rule.hop] for w in windows(ceil_div(len(wave), rule.hop), rule)]
 
 
 def join_tokens(parts: Sequence[Tokens], samples: int, rule: Windowing | None) -> Tokens:
     """The tokens of `cut_wave`'s windows, as those of one wave."""
     if rule is None or samples <= rule.whole * rule.hop:
         return parts[0]
-    plan = windows(-(-samples // rule.hop), rule)
+    plan = windows(ceil_div(samples, rule.hop), rule)
     kept = [_between(part, _ends(part), w.first - w.start, w.last - w.start) for part, w in zip(parts, plan)]
     lengths = [part.frame_lengths for part in kept if part.frame_lengths is not None]
     codes = np.concatenate([part.codes for part in kept], axis=1)

@@ -6,6 +6,7 @@ import numpy as np
 import soundfile
 import soxr
 
+from qspt.core.counting import ceil_div
 from qspt.core.files import atomic_file
 from qspt.data.decoder import AudioError, Decoder, opened
 
@@ -15,7 +16,7 @@ ROUNDING = 0.5
 
 def resampled_length(samples: int, rate: int, new_rate: int) -> int:
     """The one rule for sample counts: round up, so that no sample is lost."""
-    return -(-samples * new_rate // rate)
+    return ceil_div(samples * new_rate, rate)
 
 
 def fit_length(wave: np.ndarray, samples: int) -> np.ndarray:

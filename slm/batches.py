@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from qspt.core.counting import ceil_div
 from qspt.data.batching import shuffled
 from qspt.slm.delay import EMPTY
 from qspt.slm.examples import Examples
@@ -47,7 +48,7 @@ def count_targets(samples: Sequence[Sample]) -> np.ndarray:
 
 
 def passes_needed(samples: int, micro_batch_size: int, processes: int) -> int:
-    return -(-samples // (micro_batch_size * processes))
+    return ceil_div(samples, micro_batch_size * processes)
 
 
 def micro_batches(samples: Sequence[Sample], size: int, rank: int, processes: int) -> list[list[Sample]]:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qspt.core import onednn
+from qspt.core.counting import ceil_div
 
 
 class _Elu(nn.ELU):
@@ -27,7 +28,7 @@ def _convolve(layer: Any, x: Tensor, padding: int) -> Tensor:
     conv, stride = layer.conv, layer.conv.stride[0]
     shape = (1, stride), (0, padding), (1, conv.dilation[0]), conv.transposed, (0, 0)
     y = onednn.convolution(conv, x.transpose(1, 2)[:, None], lambda: conv.weight[:, :, None], shape)
-    return y[:, 0, : x.shape[2] * stride if conv.transposed else -(-x.shape[2] // stride)].transpose(1, 2)
+    return y[:, 0, : x.shape[2] * stride if conv.transposed else ceil_div(x.shape[2], stride)].transpose(1, 2)
 
 
 def speed_up(model: Any) -> None:

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from qspt.codec.qspt.kernels import Geometry, convolve
-from qspt.codec.qspt.sequences import ceil_div
+from qspt.core.counting import ceil_div
 from qspt.core.onednn import convolution, inferring
 
 

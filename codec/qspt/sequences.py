@@ -11,9 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+from qspt.core.counting import ceil_div
 
 
 def at_least_float32(x: Tensor) -> Tensor:

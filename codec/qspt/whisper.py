@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from qspt.codec.qspt.config import WhisperConfig
 from qspt.codec.qspt.semantic import SAMPLE_RATE, SemanticEncoder
-from qspt.codec.qspt.sequences import ceil_div
+from qspt.core.counting import ceil_div
 from qspt.core.device import cast_parameters
 from qspt.core.hub import load_pretrained, model_file
 from qspt.data.audio import fit_length

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from qspt.codec.qspt.sequences import Padded, ceil_div
+from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.transformer import steps
+from qspt.core.counting import ceil_div
 
 FRAMES_PER_QUERY = 2  # Acoustic frames at 12.5 Hz for each query at 6.25 Hz.
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from qspt.codec.qspt.codec import QsptCodec
 from qspt.codec.qspt.merging import SimilarityMerging, threshold_for
-from qspt.codec.qspt.sequences import ceil_div
 from qspt.codec.training.latent import LatentLoss, decoder_sensitivity
 from qspt.codec.windowing import cut_wave
+from qspt.core.counting import ceil_div
 from qspt.core.errors import InputError
 from qspt.core.progress import log, progress
 from qspt.data.audio import AudioError

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 
 from qspt.codec.qspt.kernels.geometry import Geometry
 from qspt.codec.qspt.kernels.switch import fused
-from qspt.codec.qspt.sequences import ceil_div
+from qspt.core.counting import ceil_div
 from qspt.core.onednn import product
 
 POINTS = (0, 1, -1, 2, -2, 0.5, -0.5)  # And infinity. More points would save more, but lose precision.
