@@ -111,7 +111,7 @@ class TrainSettings(Settings):
     features: FeatureSettings | None = None
     optimizer: OptimizerSettings
     loop: CodecLoopSettings
-    precision: Precision | Literal["auto"] = "fp32"  # auto is bf16 where the hardware has it.
+    precision: Literal[Precision, "auto"] = "fp32"  # auto is bf16 where the hardware has it.
     seed: int = Field(0, ge=0, lt=2**63)
 
     @model_validator(mode="after")

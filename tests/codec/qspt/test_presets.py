@@ -52,7 +52,7 @@ def test_the_paper_preset_has_the_papers_values():
     settings = preset("paper")
     assert dict(settings.loss) == {
         **{"mel": 15, "adversarial": 1, "feature_matching": 2, "codebook": 1, "commitment": 0.25},
-        **{"text": 20, "query_reconstruction": 15, "feature_reconstruction": 100},
+        **{"text": 20, "query_reconstruction": 15, "feature_reconstruction": 100, "latent": 0},
     }
     queries = settings.model.compression
     assert (queries.layers, queries.semantic_window, queries.acoustic_window) == (3, 16, 3)

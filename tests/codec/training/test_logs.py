@@ -27,7 +27,8 @@ def test_validation_and_tensorboard_show_the_exported_codec(train, held_out, met
     assert re.search(r"2/2 \[\d+:\d+<\d+:\d+", err), "the bar shows the time spent and the time left"
     board, (*trained, valid) = events(tmp_path), metrics(tmp_path)
     usage = [f"usage/stream_{stream}" for stream in (1, 2, 3)]
-    for name in (f"train/{name}" for name in [*LossWeights.model_fields, "discriminator", "loss", *usage]):
+    losses = LossWeights.model_fields.keys() - {"latent"}
+    for name in (f"train/{name}" for name in [*losses, "discriminator", "loss", *usage]):
         assert [event.value for event in board.Scalars(name)] == pytest.approx([row[name] for row in trained])
     for name in (f"valid/{name}" for name in ["mel", "mel_first_stream", "text", "stoi", "pesq_wb", *usage]):
         assert [(e.step, e.value) for e in board.Scalars(name)] == [(2, pytest.approx(valid[name]))]

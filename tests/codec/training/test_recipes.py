@@ -23,7 +23,8 @@ def test_each_overlay_trains_resumes_and_exports_a_codec(train, metrics, tmp_pat
     assert train(tmp_path, "--steps", 1, overlay=f"+{overlay}")[0] == 0
     assert train(tmp_path, "--steps", 2, overlay=f"+{overlay}")[0] == 0
     for row in metrics(tmp_path):
-        assert {name for name in LossWeights.model_fields if f"train/{name}" not in row} == ABSENT[overlay]
+        absent = {name for name in LossWeights.model_fields if f"train/{name}" not in row}
+        assert absent == {"latent", *ABSENT[overlay]}
     codec, wave = load_codec(tmp_path, "cpu"), np.random.default_rng(0).normal(0, 0.1, 7001)
     [decoded] = codec.decode(codec.encode([wave], 16_000))
     assert decoded.shape == wave.shape and np.isfinite(decoded).all()
