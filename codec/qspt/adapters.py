@@ -40,7 +40,7 @@ class LatentAdapters(nn.Module):
 
     def __init__(self, config: AdapterConfig, width: int, dim: int) -> None:
         super().__init__()
-        self.standardize, self.contrast = Standardize(width), config.contrast
+        self.standardize = Standardize(width)
         self.narrow, self.encoder = nn.Linear(width, dim), ConvNeXt(dim, config.inner_width, config.before)
         self.widen, self.out = nn.Linear(dim, config.width), nn.Linear(config.width, width)
         self.decoder = ConvNeXt(config.width, config.inner_width, config.after)
@@ -54,6 +54,3 @@ class LatentAdapters(nn.Module):
         """The upsampler's output [batch, T_a, dim] to [batch, T_a, width]."""
         x = self.decoder(frames.holding(at_least_float32(self.widen(frames.values))))
         return self.standardize.undo(self.out(x))
-
-    def sharpen(self, predicted: Tensor) -> Tensor:
-        return self.standardize.undo(self.contrast * self.standardize(predicted))

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from qspt.core.config import Settings, merge
 from qspt.core.errors import InputError
@@ -46,8 +46,6 @@ class AdapterConfig(Settings):
     after: NonNegativeInt  # Blocks after the upsampler, at `width`.
     width: PositiveInt
     inner_width: PositiveInt
-    # Squared error pulls a prediction towards the mean. Its distance from there is multiplied by this.
-    contrast: PositiveFloat = 1
 
 
 class QueryConfig(Settings):

@@ -105,17 +105,12 @@ class QsptModel(nn.Module):
         return padded.holding(semantic + acoustic)
 
     def expand(self, latent: Padded, frame_lengths: list[Tensor] | None) -> Padded:
-        """The prediction of F^a, [batch, at least T_a, width]."""
+        """The waveform decoder's input, [batch, at least T_a, width]."""
         frames = self.compression.expand(latent, frame_lengths)
         return frames.holding(
             self.adapters.decode(frames) if self.adapters else self.acoustic_out(frames.values)
         )
 
-    def sound(self, expanded: Padded) -> list[Tensor]:
-        if self.adapters:
-            expanded = expanded.holding(self.adapters.sharpen(expanded.values))
-        return self.waveform.decode(expanded.items())
-
     def synthesize(self, latent: Padded, frame_lengths: list[Tensor] | None) -> list[Tensor]:
         """A wave for each item, up to a whole number of tokens."""
-        return self.sound(self.expand(latent, frame_lengths))
+        return self.waveform.decode(self.expand(latent, frame_lengths).items())

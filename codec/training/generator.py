@@ -63,7 +63,7 @@ class Generator(nn.Module):
 
         values, waves = {}, []
         if weights.needs_waves or not self.training:
-            waves = model.sound(expanded)
+            waves = model.waveform.decode(expanded.items())
             waves = [wave[: len(original)] for wave, original in zip(waves, batch.waves)]
             values["mel"] = self.mel_loss(batch.waves, waves)
         if self.latent_loss:
