@@ -15,13 +15,13 @@ from qspt.core.errors import InputError, loading
 from qspt.core.hub import model_file
 from qspt.data.tokens import CodecRecord
 
-NAMED = {"mimi": PUBLISHED}
+NAMED = {"qspt-mini": str(Path(__file__).with_name("pretrained") / "qspt-mini"), "mimi": PUBLISHED}
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def load_codec(codec: str | Path, /, device: str | torch.device | None = None, **options: Any) -> Codec:
-    """Load `mimi`, a folder, a hub id, or `module:factory` for a function that returns your own `Codec`.
+    """Load `qspt-mini`, `mimi`, a folder, a hub id, or `module:factory` for your own `Codec`.
 
     `options` are the codec's inference options. A factory is called with them.
     """

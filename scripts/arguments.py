@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from qspt.data.token_dataset import TokenDataset
 
 Data = TypeVar("Data", "Corpus", "TokenDataset")
-CODEC_HELP = "mimi, a folder, a hub id or module:factory"
+CODEC_HELP = "qspt-mini, mimi, a folder, a hub id or module:factory"
 
 
 def positive_int(text: str) -> int:

@@ -32,5 +32,5 @@ optimizer:
   betas: [0.9, 0.98]
   weight_decay: 0
   muon: {iterations: 4, weight_decay: 0.1}
-loop: {steps: 7000, log_every: 50, valid_every: 1000, save_every: 500, valid_clips: 20, fast_kernels: true}
+loop: {steps: 6000, log_every: 50, valid_every: 1000, save_every: 500, valid_clips: 20, fast_kernels: true}
 precision: auto

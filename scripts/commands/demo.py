@@ -44,7 +44,9 @@ def _check_models(args: argparse.Namespace) -> dict[str, str]:
     from qspt.codec import load_codec
     from qspt.eval.metrics.wer import Wer
     from qspt.eval.settings import Scoring
+    from qspt.scripts.demo.stages import MINI
 
+    load_codec(MINI, "cpu")
     fingerprint = load_codec(args.codec, "cpu").fingerprint
     Wer(Scoring(asr_judge=args.asr_judge))
     return {"codec": fingerprint, "asr_judge": args.asr_judge}

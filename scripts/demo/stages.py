@@ -15,7 +15,12 @@ from qspt.scripts.demo.corpus import Selection
 
 SLM_PRESET = Path(__file__).with_name("slm.yaml")
 SECONDS_PER_TASK = 17.0  # Of speech in one step.
-EVALUATIONS = ("eval-pretrained", "eval-trained", "eval-slm")
+MINI = "qspt-mini"
+
+
+def evaluations(args: argparse.Namespace) -> list[str]:
+    """The stages that score, the speech LM's last. If its codec is qspt-mini, that is scored once."""
+    return ["eval-pretrained", *(["eval-mini"] if args.codec != MINI else []), "eval-trained", "eval-slm"]
 
 
 def corpus_folder(args: argparse.Namespace) -> Path:
@@ -45,10 +50,13 @@ def command_lines(args: argparse.Namespace, selection: Selection) -> dict[str, l
         "tokens": ["tokenize", train, *codec],
         "slm": ["train-slm", SLM_PRESET, batch, "--data", out / "tokens", *slm_steps],
         "eval-pretrained": [*eval_codec, *codec],
+        "eval-mini": [*eval_codec, "--codec", MINI],
         "eval-trained": [*eval_codec, "--codec", out / "codec", "--name", "demo-codec"],
         "eval-slm": [*eval_slm, "--model", out / "slm", *codec, "--name", "demo-slm"],
-        "report": ["report", *(out / name for name in EVALUATIONS)],
+        "report": ["report", *(out / name for name in evaluations(args))],
     }
+    if "eval-mini" not in evaluations(args):
+        del lines["eval-mini"]
     return {name: [*map(str, words), "--out", str(out / name)] for name, words in lines.items()}
 
 

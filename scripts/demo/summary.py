@@ -7,10 +7,11 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from qspt.codec.loading import NAMED
 from qspt.core.run import FAILURES
 from qspt.eval.results import System, read_results
 from qspt.scripts.demo.corpus import EXAMPLE, Selection
-from qspt.scripts.demo.stages import EVALUATIONS, corpus_folder
+from qspt.scripts.demo.stages import corpus_folder, evaluations
 
 CODEC_COLUMNS = {"wer": "WER %", "pesq_wb": "PESQ-WB", "stoi": "STOI", "dnsmos": "DNSMOS"}
 SLM_COLUMNS = {"asr_wer": "ASR WER %", "tts_wer": "TTS WER %", "dnsmos": "DNSMOS"}
@@ -18,10 +19,10 @@ SLM_COLUMNS = {"asr_wer": "ASR WER %", "tts_wer": "TTS WER %", "dnsmos": "DNSMOS
 
 def summary(args: argparse.Namespace, selection: Selection, seconds: Mapping[str, float]) -> Iterator[str]:
     out = args.out
-    pretrained, trained, slm = (read_results(out / name).systems for name in EVALUATIONS)
+    pretrained, *others, slm = (read_results(out / name).systems for name in evaluations(args))
     kind = "held-out utterances" if args.data else "held-out utterances of synthetic speech"
     yield f"\nCodecs, on {len(selection.listen)} {kind}"
-    yield from _table([*pretrained, *trained[1:]], CODEC_COLUMNS)
+    yield from _table([*pretrained, *(row for systems in others for row in systems[1:])], CODEC_COLUMNS)
     yield f"  demo-codec is a tiny Q-SPT after {args.codec_steps} steps. A usable codec takes far longer."
     words = sum(len((row.text or "").split()) for row in selection.test)
     yield f"\nSpeech LM on {args.codec} tokens, on {len(selection.test)} {kind} ({words} words)"
@@ -56,7 +57,7 @@ def _next_steps(args: argparse.Namespace, selection: Selection) -> Iterator[str]
     # `make demo` leaves the environment inactive, where a bare `qspt` is not found.
     program = "qspt" if shutil.which("qspt") else str(Path(sys.executable).with_name("qspt"))
     model = args.out / "slm"
-    codec = [] if args.codec == "mimi" else ["--codec", args.codec]
+    codec = [] if args.codec in NAMED else ["--codec", args.codec]
     for words in (
         ["transcribe", model, corpus_folder(args) / EXAMPLE, *codec],
         ["speak", model, selection.test[0].text, *codec, "--out", args.out / "spoken.wav"],

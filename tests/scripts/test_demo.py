@@ -56,7 +56,7 @@ def test_the_demo_runs_every_stage_and_resumes(qspt, tmp_path, make_corpus):
     assert "4 utterances (5 s) to train on, and 1 others (1 s) held out" in err
     assert str(out / "report" / "index.html") in printed
     page = (out / "report" / "index.html").read_text()
-    assert all(name in page and name in printed for name in ("mimi", "demo-codec", "demo-slm"))
+    assert all(name in page and name in printed for name in ("mimi", "qspt-mini", "demo-codec", "demo-slm"))
     scores = json.loads((out / "eval-slm" / "results.json").read_text())["systems"][1]["metrics"]
     row = next(line for line in printed.splitlines() if line.startswith("  demo-slm"))
     assert float(row.split()[1].rstrip("*")) == pytest.approx(scores["asr_wer"]["value"], abs=0.01)
