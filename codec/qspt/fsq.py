@@ -55,7 +55,7 @@ class SemanticQuantizer(nn.Module):
         """H^s [batch, T, dim] to its quantized form and its codes [batch, T]."""
         x = self.before(semantic.holding(at_least_float32(self.widen(semantic.values))))
         with torch.autocast(x.device.type, enabled=False):
-            values, codes = self.fsq(self.to_digits(self.norm(at_least_float32(x))))
+            values, codes = self.fsq(self.to_digits(self.norm(x)))
         return self._restore(semantic.holding(values)), codes
 
     def embed(self, codes: Padded) -> Tensor:

@@ -53,11 +53,12 @@ class LatentLoss(nn.Module):
         self.register_buffer("variance", torch.ones(()))
 
     def fit(self, frames: Tensor, sensitivity: Tensor) -> None:
-        if not frames.var(0, correction=0).any():
+        variances = frames.var(0, correction=0)
+        if not variances.any():
             raise InputError("the training audio has no variety: it may be silent")
         values, directions = torch.linalg.eigh(sensitivity)
         weighting = (directions * (values / values.mean().clamp(min=1e-30) + FLOOR) ** 0.25).to(frames)
-        self.variance.copy_(frames.var(0, correction=0).mean())
+        self.variance.copy_(variances.mean())
         self.audible.copy_(
             weighting * (self.variance / (frames @ weighting).var(0, correction=0).mean()).sqrt()
         )
