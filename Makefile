@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test gpu-test lint
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: .venv/installed-all
 	PATH="$(CURDIR)/$(BIN):$$PATH" pytest
+
+gpu-test: .venv/installed-all
+	QSPT_TEST_GPU=1 PATH="$(CURDIR)/$(BIN):$$PATH" pytest -m gpu
 
 # mypy needs the folders under the name that they install as.
 lint: .venv/installed-all

@@ -1,9 +1,9 @@
 """The baseline for `tokens.py`: stock modules, one file at a time, as a researcher's own script would do it.
 
-    python benchmarks/plain_codecs.py encode CODEC MANIFEST OUT
+    python benchmarks/plain_codecs.py encode CODEC MANIFEST OUT [PRECISION]
     python benchmarks/plain_codecs.py decode CODEC CODES OUT
 
-Mimi is transformers' own. Q-SPT runs funasr's encoder, up to the 50 layers that it needs, and transformers'
+Mimi is transformers' own. Q-SPT runs funasr's frontend and the 50 layers that it needs, and transformers'
 DAC with the weight norm folded in. Its parts at 6.25 Hz are qspt's own, with no acceleration.
 """
 
@@ -38,22 +38,32 @@ class PlainMimi:
 class PlainQspt:
     sample_rate = 16_000
 
-    def __init__(self, folder, device):
+    def __init__(self, folder, device, precision):
+        from funasr.frontends.wav_frontend import WavFrontend
         from plain_step import PlainDac
         from safetensors.torch import load_file
         from torch.nn.utils import parametrize
 
         from qspt.codec.qspt.codec import QsptCodec, build_parts, read_config
+        from qspt.codec.qspt.config import InferenceOptions
 
         saved = read_config(folder)
         model, encoder = build_parts(saved.model, saved.random_seed)
         model.load_state_dict(load_file(Path(folder) / "model.safetensors"))
-        self.codec = QsptCodec(model, encoder.to(device), saved)
+        self.codec = QsptCodec(model, encoder.to(device), saved, InferenceOptions(precision=precision))
         model.waveform = PlainDac(model.waveform, saved.model.waveform)
         for layer in list(model.modules()):
             if parametrize.is_parametrized(layer):
                 parametrize.remove_parametrizations(layer, "weight")
         model.to(device).eval()
+        self.encoder, self.frontend = encoder, WavFrontend(lfr_m=7, lfr_n=6, dither=0.0)
+        self.frontend.cmvn, self.codec.encoder_output = encoder.cmvn.cpu(), self.sensevoice
+
+    def sensevoice(self, waves):
+        prompt = self.encoder.embed.weight[[0, 1, 2, 15]]
+        stacks, _ = self.frontend(torch.tensor(waves[0])[None], [len(waves[0])])
+        x = torch.cat([prompt[None], stacks.to(prompt)], dim=1)
+        return [self.encoder.encoder(x, torch.tensor([x.shape[1]], device=x.device))[0][0, 4:].float()]
 
     def encode(self, wave):
         return self.codec.encode_waves([wave], 8)[0].codes
@@ -64,10 +74,10 @@ class PlainQspt:
         return self.codec.decode_tokens([Tokens(codes)])[0]
 
 
-def load(name):
+def load(name, precision="fp32"):
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # As in qspt, for equal results.
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    return PlainMimi(device) if name == "mimi" else PlainQspt(name, device)
+    return PlainMimi(device) if name == "mimi" else PlainQspt(name, device, precision)
 
 
 def read(path, rate):
@@ -75,8 +85,8 @@ def read(path, rate):
     return wave if own_rate == rate else soxr.resample(wave, own_rate, rate)
 
 
-def main(job, name, source, out):
-    codec, out = load(name), Path(out)
+def main(job, name, source, out, precision="fp32"):
+    codec, out = load(name, precision), Path(out)
     out.mkdir()
     with torch.inference_mode():
         if job == "encode":

@@ -17,7 +17,9 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.nn.utils.rnn import pad_sequence
 from transformers.models.dac.modeling_dac import DacDecoder, DacEncoder
 
+from qspt.codec.qspt.filterbank import stacked_filterbank
 from qspt.codec.qspt.sensevoice import PROMPT_ROWS, SenseVoice
+from qspt.codec.qspt.sequences import Padded
 
 MELS = {32: 5, 64: 10, 128: 20, 256: 40, 512: 80, 1024: 160, 2048: 320}
 
@@ -185,7 +187,10 @@ class PlainStep:
     def _encode(self, inputs):
         if not isinstance(self.encoder, SenseVoice):
             return self.encoder(inputs)
-        rows = [torch.cat([self.encoder.embed.weight[PROMPT_ROWS], item]) for item in inputs]
+        # qspt's filterbank, on the device: a plain step would have its loader's threads compute this.
+        stacks = [stacked_filterbank(Padded.of([wave])).values[0] for wave in inputs]
+        prompt, (shift, scale) = self.encoder.embed.weight[PROMPT_ROWS], self.encoder.cmvn
+        rows = [torch.cat([prompt, (item + shift) * scale]) for item in stacks]
         lengths = torch.tensor([len(row) for row in rows], device=rows[0].device)
         x = features = self.encoder.encoder(pad_sequence(rows, batch_first=True), lengths)[0]
         mask = (torch.arange(x.shape[1], device=x.device) < lengths[:, None])[:, None].float()

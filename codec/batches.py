@@ -1,10 +1,11 @@
 """Running a codec over a corpus or dataset: batches of similar lengths, split when slow or failing."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
 from typing import Generic, TypeVar
 
-from qspt.codec.interface import OUT_OF_MEMORY
+from qspt.codec.interface import OUT_OF_MEMORY, Codec
 from qspt.core.errors import first_line
 from qspt.data.audio import AudioError
 from qspt.data.batching import batch_by_duration
@@ -19,9 +20,14 @@ SORTED_BATCHES = 8  # Rows are sorted by length within a run of this many batche
 LEAST_SECONDS = 0.25  # What a shorter or unreadable row counts as, which bounds the rows in a batch.
 
 
+def usual_batch_seconds(codec: Codec) -> float:
+    """At least one full pass of a codec that says how much it takes."""
+    return max(BATCH_SECONDS, codec.pass_seconds if math.isfinite(codec.pass_seconds) else 0)
+
+
 def queued_seconds(batch_seconds: float) -> float:
-    """The audio that may wait to be encoded or written. A longer row waits alone."""
-    return max(IO_THREADS * BATCH_SECONDS, 2 * batch_seconds)
+    """The audio that may wait to be encoded or written: a batch for each thread. A longer row waits alone."""
+    return IO_THREADS * max(BATCH_SECONDS, batch_seconds)
 
 
 def similar_batches(items: Iterable[T], seconds: Callable[[T], float], limit: float) -> Iterator[list[T]]:

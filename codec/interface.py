@@ -66,6 +66,10 @@ class Codec(ABC):
         """At inference, without frozen pretrained parts."""
         return sum(tensor.numel() for tensor in self.weights().values())
 
+    def code_vectors(self) -> list[torch.Tensor] | None:
+        """For each stream, [codes, any size]: near vectors mean similar codes. A speech LM can use them."""
+        return None
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the weights and settings. It doesn't depend on the device or on where the files are."""
@@ -87,7 +91,7 @@ class Codec(ABC):
     def encode(self, waves: Sequence[ArrayLike], sample_rate: int, n_q: int | None = None) -> list[Tokens]:
         """Tokens for each wave: a one-dimensional float array or tensor, of any length, at `sample_rate`."""
         n_q, rate = self.check_streams(n_q), self.sample_rate
-        ready = [resample(_as_wave(wave, f"wave {n}"), sample_rate, rate) for n, wave in enumerate(waves)]
+        ready = [resample(as_wave(wave, f"wave {n}"), sample_rate, rate) for n, wave in enumerate(waves)]
         windows = [cut_wave(wave, self.windowing) for wave in ready]
         encoded = self._in_passes(lambda part: self.encode_waves(part, n_q), windows, lambda w: len(w) / rate)
         joined = [join_tokens(parts, len(wave), self.windowing) for parts, wave in zip(encoded, ready)]
@@ -159,7 +163,7 @@ class Codec(ABC):
         return tokens
 
 
-def _as_wave(values: ArrayLike, name: str) -> np.ndarray:
+def as_wave(values: ArrayLike, name: str) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         values = values.detach().to("cpu", torch.float32 if values.is_floating_point() else None).numpy()
     wave = np.asarray(values)

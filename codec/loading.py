@@ -20,6 +20,10 @@ _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
+def is_factory(name: str) -> bool:
+    return bool(_FACTORY.fullmatch(name))
+
+
 def load_codec(codec: str | Path, /, device: str | torch.device | None = None, **options: Any) -> Codec:
     """Load `qspt-mini`, `mimi`, a folder, a hub id, or `module:factory` for your own `Codec`.
 
@@ -27,7 +31,7 @@ def load_codec(codec: str | Path, /, device: str | torch.device | None = None, *
     """
     name = str(codec)
     with loading("codec", name, "--codec"):
-        if _FACTORY.fullmatch(name):
+        if is_factory(name):
             loaded = _from_factory(name, options)
         else:
             if name not in NAMED and Path(name).is_dir():
@@ -74,7 +78,7 @@ def load_recorded_codec(
     **options: Any,
 ) -> Codec:
     """The codec behind a dataset or model. `codec` and `options` say where it is now, if it has moved."""
-    if codec is None and _FACTORY.fullmatch(record.name):
+    if codec is None and is_factory(record.name):
         raise InputError(
             f"these tokens come from the factory '{record.name}', and code named in a file is never run. "
             f"If you trust it, give it again with --codec."

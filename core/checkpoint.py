@@ -60,7 +60,9 @@ class Checkpoints:
             return None
         state = read_versioned_json(saved[-1] / "trainer.json", FORMAT_VERSION)
         try:
-            self.accelerator.load_state(str(saved[-1]))
+            # Otherwise a GPU must hold the optimiser's state twice.
+            options = {} if self.accelerator.state.deepspeed_plugin else {"map_location": "cpu"}
+            self.accelerator.load_state(str(saved[-1]), **options)
         except Exception as error:
             raise InputError(
                 f"can't resume from {saved[-1]}: {first_line(error)}. "

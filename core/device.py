@@ -12,6 +12,7 @@ import torch
 from qspt.core.onednn import HAS_BFLOAT16
 
 Precision = Literal["fp32", "bf16"]
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # The other processes wait while the first indexes a corpus or validates.
 PATIENCE = timedelta(hours=3)
 # One stack for all threads, so that the last to leave `true_float32` restores what the first one found.

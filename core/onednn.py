@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 FEW_ROWS = 16  # A product this small, such as a decoder's step, isn't worth oneDNN's set-up.
 MANY_ROWS = 400  # From here on, a prepared copy of a linear layer's weight isn't worth its memory.
+FEW_USES = 4  # Nor is it worth its time for a layer that runs no more often than this.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 HAS_BFLOAT16 = AVAILABLE and torch.cpu._is_avx512_bf16_supported()
 
@@ -37,6 +38,7 @@ def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 _prepared: WeakKeyDictionary[nn.Module, tuple[Any, Tensor]] = WeakKeyDictionary()
+_uses: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
 def inferring(layer: nn.Module, x: Tensor) -> bool:
@@ -47,18 +49,23 @@ def inferring(layer: nn.Module, x: Tensor) -> bool:
     return False
 
 
-def _prepare(layer: nn.Module, prepare: Callable[[], Tensor]) -> Tensor:
-    """The layer's weight in oneDNN's own layout, which it would otherwise build at every call."""
+def _prepare(layer: nn.Module, weight: Callable[[], Tensor], reorder: Callable[[Tensor], Tensor]) -> Tensor:
+    """The layer's weight. Once it is in steady use, a copy in the layout that oneDNN builds at every call."""
+    _uses[layer] = uses = _uses.get(layer, 0) + 1
+    if uses <= FEW_USES:
+        return weight()
     state = [(p.data_ptr(), p.is_inference() or p._version) for p in layer.parameters()]
     known = _prepared.get(layer)
     if known is None or known[0] != state:
-        known = _prepared[layer] = state, prepare()
+        known = _prepared[layer] = state, reorder(weight())
     return known[1]
 
 
 def _linear(layer: nn.Module, x: Tensor, weight: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
     reorder = torch.ops.mkldnn._reorder_linear_weight
-    return product(x, _prepare(layer, lambda: reorder(weight().flatten(1).contiguous(), MANY_ROWS)), bias)
+    return product(
+        x, _prepare(layer, lambda: weight().flatten(1).contiguous(), lambda w: reorder(w, MANY_ROWS)), bias
+    )
 
 
 def convolution(layer: Any, x: Tensor, weight: Callable[[], Tensor], shape: ConvolutionShape) -> Tensor:
@@ -76,7 +83,7 @@ def convolution(layer: Any, x: Tensor, weight: Callable[[], Tensor], shape: Conv
         reorder, run = ops._reorder_convolution_weight, ops._convolution_pointwise
     else:  # As a convolution, this would take longer to set up for each new length than to run.
         return _linear(layer, x, weight, layer.bias)
-    packed = _prepare(layer, lambda: reorder(weight(), *sizes, image.shape))
+    packed = _prepare(layer, weight, lambda plain: reorder(plain, *sizes, image.shape))
     return run(image, packed, layer.bias, *sizes, "none", [], "").permute(0, 2, 3, 1)
 
 

@@ -11,7 +11,7 @@ def add_batch_seconds(parser: argparse.ArgumentParser) -> None:
         "--batch-seconds",
         type=positive_int,
         metavar="S",
-        help="audio in one batch (default: 200); it may change on resume",
+        help="audio in one batch (default: 200, or 1200 for Q-SPT on a GPU); it may change on resume",
     )
 
 

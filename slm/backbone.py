@@ -7,8 +7,9 @@ from typing import Any
 
 import torch
 
-from qspt.core.errors import loading
+from qspt.core.errors import InputError, loading
 from qspt.core.hub import load_pretrained, model_file
+from qspt.slm.lora import add_lora
 from qspt.slm.settings import SCRATCH, ScratchSettings, TrainSettings
 from qspt.slm.tokenizer import TextTokenizer, load_tokenizer, train_tokenizer
 
@@ -52,24 +53,34 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def build_backbone(
-    settings: TrainSettings, texts: Iterable[str], random_init: bool
+    settings: TrainSettings, texts: Iterable[str], random_init: bool, dtype: torch.dtype = torch.float32
 ) -> tuple[Any, TextTokenizer]:
-    """A causal LM in float32, and its tokenizer. That is trained on `texts` unless the LM is pretrained."""
+    """A causal LM and its tokenizer. That is trained on `texts` unless the LM is pretrained."""
     with loading("LM", settings.lm, "lm=NAME"):
         if settings.lm == SCRATCH:
             tokenizer = train_tokenizer(texts, settings.scratch.vocab_size)
-            lm = lm_from_config(_scratch_config(settings.scratch, tokenizer))
+            lm = lm_from_config(_scratch_config(settings.scratch, tokenizer), dtype)
         elif random_init:
             config = published_shape(settings.lm)
             tokenizer = train_tokenizer(texts, config.get_text_config().vocab_size)
-            lm = lm_from_config(config)
+            lm = lm_from_config(config, dtype)
         else:
             from transformers import AutoModelForCausalLM
 
-            lm = load_pretrained(AutoModelForCausalLM, settings.lm, dtype=torch.float32)
+            lm = load_pretrained(AutoModelForCausalLM, settings.lm, dtype=dtype)
             tokenizer = load_tokenizer(settings.lm)
         _check(lm, tokenizer)
+        if settings.lora:
+            add_lora(lm, settings.lora)
+        if settings.recompute:
+            _recompute_activations(lm)
     return lm, tokenizer
+
+
+def _recompute_activations(lm: Any) -> None:
+    if not lm.supports_gradient_checkpointing:
+        raise InputError(f"{type(lm).__name__} can't recompute its activations. Set recompute=false.")
+    getattr(lm, "activation_checkpointing_enable", lm.gradient_checkpointing_enable)()  # Its name until 5.27.
 
 
 def published_shape(name: str) -> Any:
@@ -87,12 +98,12 @@ def read_lm_config(path: Path) -> Any:
     return AutoConfig.from_pretrained(path, trust_remote_code=False)
 
 
-def lm_from_config(config: Any) -> Any:
+def lm_from_config(config: Any, dtype: torch.dtype = torch.float32) -> Any:
     from transformers import AutoModelForCausalLM
 
     # A config may name a hub kernel as its attention, which would be code from a checkpoint.
     return AutoModelForCausalLM.from_config(
-        config, dtype=torch.float32, trust_remote_code=False, attn_implementation=None
+        config, dtype=dtype, trust_remote_code=False, attn_implementation=None
     )
 
 

@@ -1,6 +1,7 @@
 """A token dataset made ready for training: checked, tokenized, and mapped from one Arrow file."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +22,7 @@ SCHEMA = pa.schema(
     {
         "id": pa.string(),
         "key": pa.int64(),
+        "speaker": pa.int64(),  # A hash of the name, or NOBODY.
         "text": pa.list_(pa.int32()),
         "text_tokens": pa.int32(),
         "streams": pa.list_(pa.int32()),  # [streams, frames], flattened.
@@ -28,6 +30,7 @@ SCHEMA = pa.schema(
     }
 )
 ROWS_AT_ONCE = 1024
+NOBODY = -1
 
 
 def transcripts(dataset: TokenDataset, normalizer: Normalizer) -> Iterator[str]:
@@ -64,6 +67,7 @@ def _record(row: TokenRow, text: list[int], layout: Layout, folder: Path) -> dic
     return {
         "id": row.id,
         "key": utterance_key(row.id, row.text or ""),
+        "speaker": utterance_key(row.speaker, "") if row.speaker else NOBODY,
         "text": text,
         "text_tokens": len(text),
         "streams": streams.astype(np.int32).ravel(),
@@ -92,11 +96,40 @@ class Examples:
     def frames_per_token(self) -> float:
         return float(self.table["frames"].to_numpy().sum() / self.table["text_tokens"].to_numpy().sum())
 
-    def check_fits(self, context: int) -> None:
+    def longest(self, column: str) -> int:
+        return int(self.table[column].to_numpy().max())
+
+    def mean_positions(self) -> float:
+        """Of an ASR and a TTS sample."""
+        tokens, frames = (self.table[column].to_numpy().mean() for column in ("text_tokens", "frames"))
+        return float(tokens + frames + (3 + delayed_length(0, self.streams)) / 2)
+
+    @cached_property
+    def _speakers(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in the order of their speakers, and those speakers."""
+        speakers = self.table["speaker"].to_numpy()
+        order = np.argsort(speakers, kind="stable")
+        return order, speakers[order]
+
+    def has_pairs(self) -> bool:
+        _, speakers = self._speakers
+        return bool(((speakers[1:] == speakers[:-1]) & (speakers[1:] != NOBODY)).any())
+
+    def voice(self, row: int, frames: int, random: np.random.Generator) -> np.ndarray | None:
+        """Up to `frames` from another row by this row's speaker, if there is one."""
+        (order, speakers), speaker = self._speakers, self.table["speaker"][row].as_py()
+        rows = order[speakers.searchsorted(speaker) : speakers.searchsorted(speaker, "right")]
+        if speaker == NOBODY or len(rows) < 2:
+            return None
+        _, streams = self[int(rows[(rows.searchsorted(row) + random.integers(1, len(rows))) % len(rows)])]
+        start = random.integers(max(streams.shape[1] - frames, 0) + 1)
+        return streams[:, start : start + frames]
+
+    def check_fits(self, context: int, voice_frames: int = 0) -> None:
         # TTS is the longer task: two markers, the text, and every delayed step but the last.
         lengths = self.table["text_tokens"].to_numpy() + self.table["frames"].to_numpy()
-        longest = int(lengths.argmax())
-        if (needed := lengths[longest] + 1 + delayed_length(0, self.streams)) > context:
+        longest, voice = int(lengths.argmax()), voice_frames + bool(voice_frames)
+        if (needed := voice + lengths[longest] + 1 + delayed_length(0, self.streams)) > context:
             raise InputError(
                 f"the row '{self.table['id'][longest]}' needs {needed} positions, but the LM has {context}"
             )

@@ -2,17 +2,19 @@
 
 import json
 from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import PositiveFloat
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
 
 from qspt.core.cards import listing
 from qspt.core.config import Settings, build_settings
+from qspt.core.device import DTYPES, Precision
 from qspt.core.errors import InputError, loading
 from qspt.core.files import read_versioned_json, staged_files, write_json
 from qspt.core.hashing import hash_weights
@@ -20,7 +22,9 @@ from qspt.data.text import Normalizer
 from qspt.data.tokens import CodecRecord
 from qspt.slm.backbone import lm_from_config, read_lm_config
 from qspt.slm.layout import Layout
+from qspt.slm.lora import ADAPTER, add_lora, merge_lora, save_adapter_config, split_adapter
 from qspt.slm.network import SpeechNetwork
+from qspt.slm.settings import LoraSettings
 from qspt.slm.tokenizer import TextTokenizer
 
 FORMAT_VERSION = 1
@@ -28,6 +32,7 @@ CONFIG, LM_CONFIG, WEIGHTS = "config.json", "lm_config.json", "model.safetensors
 TOKENIZER, SEEN = "tokenizer.json", "trained_on.npy"
 # What an LM's config says about where it came from, and not about what it computes.
 _PROVENANCE = ("_name_or_path", "architectures", "dtype", "transformers_version")
+_OPTIONAL = {"longest_frames", "longest_text", "voice_frames", "lora"}
 
 
 class ModelConfig(Settings):
@@ -43,6 +48,13 @@ class ModelConfig(Settings):
     layout: Layout
     codec: CodecRecord
     frames_per_token: PositiveFloat  # In the training data. Generation's length caps follow from it.
+    # The longest training rows. Longer input goes in pieces.
+    longest_frames: PositiveInt | None = None
+    longest_text: PositiveInt | None = None
+    voice_frames: NonNegativeInt = 0  # Of a voice prompt. 0 if the model takes none.
+    code_features: NonNegativeInt = 0
+    lora: LoraSettings | None = None
+    precision: Precision = "fp32"  # Of training, and of the saved weights.
     parameters: int = 0
     fingerprint: str = ""
 
@@ -74,21 +86,29 @@ def _fingerprint(parts: ModelParts, weights: Mapping[str, torch.Tensor]) -> str:
         json.loads(parts.tokenizer.backend.to_str()),
         {key: value for key, value in lm_config.items() if key not in _PROVENANCE},
     ]
+    if optional := parts.config.model_dump(include=_OPTIONAL, exclude_defaults=True):
+        settings.append(optional)
     return hash_weights(weights, settings)
 
 
 def save_model(folder: Path, parts: ModelParts, weights: Mapping[str, torch.Tensor]) -> None:
     """`weights` is the network's whole state, which a sharded network does not hold itself."""
-    tied = _tied_names(parts.network)
+    tied, dtype = _tied_names(parts.network), DTYPES[parts.config.precision]
     weights = {
-        name: tensor.detach().cpu().contiguous() for name, tensor in weights.items() if name not in tied
+        name: tensor.detach().to("cpu", dtype if tensor.is_floating_point() else None).contiguous()
+        for name, tensor in weights.items()
+        if name not in tied
     }
     parameters = sum(weights[name].numel() for name, _ in parts.network.named_parameters())
     config = parts.config.model_copy(
         update={"parameters": parameters, "fingerprint": _fingerprint(parts, weights)}
     )
     with staged_files(folder, CONFIG) as stage:
-        save_file(weights, stage / WEIGHTS, {"format": "pt"})
+        plain, adapter = split_adapter(weights)
+        if config.lora:
+            save_adapter_config(parts.network.lm, stage)
+            save_file(adapter, stage / ADAPTER, {"format": "pt"})
+        save_file(plain, stage / WEIGHTS, {"format": "pt"})
         parts.network.lm.config.to_json_file(stage / LM_CONFIG, use_diff=False)
         parts.tokenizer.backend.save(str(stage / TOKENIZER))
         np.save(stage / SEEN, parts.seen)
@@ -108,23 +128,61 @@ def read_config(folder: str | Path) -> ModelConfig:
     return build_settings(ModelConfig, values, str(path))
 
 
-def load_parts(folder: Path, config: ModelConfig) -> ModelParts:
-    """The model in float32 on the CPU."""
+def build_network(
+    config: ModelConfig,
+    lm_config: Any,
+    weights: Mapping[str, torch.Tensor],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> SpeechNetwork:
+    """For inference. `weights` are as `split_adapter` leaves them, and the adapter is not yet added."""
     from transformers.initialization import no_init_weights
 
+    with no_init_weights(), device:
+        network = SpeechNetwork(lm_from_config(lm_config, dtype), config.layout, config.code_features)
+    network.lm.tie_weights()
+    network.cast(dtype)
+    network.load_state_dict(
+        {**weights, **{name: weights[kept] for name, kept in _tied_names(network).items()}}
+    )
+    return network.eval()
+
+
+def load_parts(
+    folder: Path,
+    config: ModelConfig,
+    device: torch.device,
+    dtype: torch.dtype | None = None,
+    merge: bool = True,
+) -> ModelParts:
+    dtype = dtype or (torch.float32 if device.type == "cpu" else DTYPES[config.precision])
     with loading("speech LM", str(folder), "MODEL"):
-        for name in (LM_CONFIG, WEIGHTS, TOKENIZER, SEEN):
+        for name in (LM_CONFIG, WEIGHTS, TOKENIZER, SEEN, *[ADAPTER] * bool(config.lora)):
             if not (folder / name).is_file():
                 raise FileNotFoundError(f"the folder has no {name}")
-        with no_init_weights():
-            network = SpeechNetwork(lm_from_config(read_lm_config(folder / LM_CONFIG)), config.layout)
-        network.lm.tie_weights()
-        weights = load_file(folder / WEIGHTS)
-        network.load_state_dict(
-            weights | {name: weights[kept] for name, kept in _tied_names(network).items()}
+        network = build_network(
+            config, read_lm_config(folder / LM_CONFIG), load_file(folder / WEIGHTS), device, dtype
         )
+        if config.lora:
+            add_lora(network.lm, config.lora, load_file(folder / ADAPTER))
+            if merge:
+                merge_lora(network.lm)
+                config = config.model_copy(update={"lora": None})
         tokenizer = TextTokenizer(Tokenizer.from_file(str(folder / TOKENIZER)), config.layout.text_end)
         return ModelParts(config, network.eval(), tokenizer, np.load(folder / SEEN, allow_pickle=False))
+
+
+def copy_for_inference(
+    parts: ModelParts, weights: Mapping[str, torch.Tensor], device: torch.device
+) -> ModelParts:
+    """A whole network, from the gathered `weights` of a sharded one."""
+    config, (plain, adapter) = parts.config, split_adapter(weights)
+    network = build_network(
+        config, deepcopy(parts.network.lm.config), plain, device, DTYPES[config.precision]
+    )
+    if config.lora:
+        add_lora(network.lm, config.lora, adapter)
+    return parts._replace(network=network.eval())
 
 
 def describe_model(folder: str | Path) -> dict[str, Any]:
@@ -141,6 +199,10 @@ def _facts(config: ModelConfig) -> dict[str, Any]:
         "frame_rate": config.codec.frame_rate,
         "codebook_sizes": list(config.layout.codebook_sizes),
         "duration_head": config.layout.max_frame_length > 1,
+        "voice_prompts": bool(config.voice_frames),
+        "code_features": config.code_features,
+        "lora_rank": config.lora.rank if config.lora else 0,
+        "precision": config.precision,
     }
 
 

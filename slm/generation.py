@@ -1,18 +1,23 @@
 """Batched, cached generation of text and of delayed speech."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from qspt.slm.decoding import decoder_for
 from qspt.slm.delay import EMPTY, delayed_length, undo_delay
-from qspt.slm.layout import SPEECH, TEXT, pad
+from qspt.slm.layout import SPEECH, TEXT
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.sampling import Sampling
 
 StopReason = Literal["end", "length"]
+BATCH_SIZE = 64
 
 
 class Request(NamedTuple):
@@ -29,85 +34,41 @@ class Generated(NamedTuple):
     stop_reason: StopReason
 
 
-class Decoder:
-    """The LM's state for a batch of prompts, padded on the left. Finished rows leave it.
+class _Row(ABC):
+    """One request's steps so far. `end` is the class that ends it."""
 
-    rows: the places, among the prompts, of the rows that are left.
-    hidden, text_logits: at each of those rows' last position. The logits are empty unless `with_text`.
-    """
-
-    def __init__(self, network: SpeechNetwork, prompts: Sequence[np.ndarray], with_text: bool) -> None:
-        self.network, self.with_text = network, with_text
-        self.device = network.markers.weight.device
-        self.rows = list(range(len(prompts)))
-        self.cache: Any = None
-        inputs = torch.from_numpy(pad(prompts, left=True)).to(self.device)
-        self.mask = (inputs != EMPTY).any(dim=-1).long()
-        self._run(inputs)
-
-    def advance(self, positions: np.ndarray, going_on: Sequence[bool]) -> None:
-        """Append positions [rows, columns] to the rows that go on, and drop the others."""
-        kept = np.flatnonzero(going_on)
-        self.rows = [self.rows[place] for place in kept]
-        if not self.rows:
-            return
-        if len(kept) < len(going_on):
-            index = torch.from_numpy(kept).to(self.device)
-            self.cache.reorder_cache(index)  # The one way to drop rows that DeltaNet layers also have.
-            self.mask = self.mask[index]
-        self.mask = torch.nn.functional.pad(self.mask, (0, 1), value=1)
-        self._run(torch.from_numpy(positions[kept, None]).to(self.device))
-
-    def _run(self, inputs: Tensor) -> None:
-        text_at = torch.zeros(inputs.shape[:2], dtype=torch.bool, device=self.device)
-        text_at[:, -1] = self.with_text
-        hidden, self.text_logits, self.cache = self.network.run_lm(
-            inputs,
-            text_at,
-            attention_mask=self.mask if self.network.attends else self.mask[:, -inputs.shape[1] :],
-            position_ids=(self.mask.cumsum(dim=1) - 1).clamp(min=0)[:, -inputs.shape[1] :],
-            cache=self.cache,
-            use_cache=True,
-        )
-        self.hidden = hidden[:, -1]
-
-
-@torch.inference_mode()
-def generate_text(network: SpeechNetwork, requests: Sequence[Request], vocabulary: int) -> list[Generated]:
-    """Greedy, among the first `vocabulary` tokens: an LM's table may be larger than its tokenizer."""
-    layout = network.layout
-    decoder = Decoder(network, [request.prompt for request in requests], with_text=True)
-    texts: list[list[int]] = [[] for _ in requests]
-    while decoder.rows:
-        tokens = decoder.text_logits[:, :vocabulary].argmax(dim=-1).tolist()
-        for row, token in zip(decoder.rows, tokens):
-            texts[row].append(token)
-        going_on = [
-            texts[r][-1] != layout.text_end and len(texts[r]) <= requests[r].cap for r in decoder.rows
-        ]
-        decoder.advance(layout.positions(TEXT, tokens), going_on)
-    return [
-        Generated(np.array(text[:-1], np.int64), "end" if text[-1] == layout.text_end else "length")
-        for text in texts
-    ]
-
-
-class _SpeechRow:
-    """One utterance's delayed steps so far."""
-
-    def __init__(self, cap: int, end: int) -> None:
-        self.cap, self.end = cap, end
-        self.steps: list[np.ndarray] = []
-        self.frames: int | None = None
+    def __init__(self, request: Request, end: int) -> None:
+        self.prompt, self.cap, self.end = *request, end
+        self.steps: list[Any] = []
         self.stop_reason: StopReason = "end"
 
-    def add(self, choices: np.ndarray) -> bool:
-        """Keep those of the choices, [streams], that the delay pattern has room for. True if more follow."""
+    @abstractmethod
+    def add(self, choice: Any) -> bool:
+        """True if more steps follow."""
+
+
+class _TextRow(_Row):
+    def add(self, choice: int) -> bool:
+        if choice == self.end or len(self.steps) == self.cap:
+            self.stop_reason = "end" if choice == self.end else "length"
+            return False
+        self.steps.append(choice)
+        return True
+
+
+class _SpeechRow(_Row):
+    def __init__(self, request: Request, end: int, sampling: Sampling) -> None:
+        super().__init__(request, end)
+        self.random = sampling.generator(request.prompt)
+        self.frames: int | None = None
+
+    def add(self, choice: list[int]) -> bool:
+        """Keep those of the streams' choices that the delay pattern has room for."""
         step = len(self.steps)
-        if self.frames is None and (choices[0] == self.end or step == self.cap):
-            self.frames, self.stop_reason = step, "end" if choices[0] == self.end else "length"
-        frame = step - np.arange(len(choices))
-        codes = np.where((frame >= 0) & (frame < (self.frames or self.cap)), choices, EMPTY)
+        if self.frames is None and (choice[0] == self.end or step == self.cap):
+            self.frames, self.stop_reason = step, "end" if choice[0] == self.end else "length"
+        frames = self.frames or self.cap
+        codes = [code if 0 <= step - stream < frames else EMPTY for stream, code in enumerate(choice)]
         if step == self.frames:
             codes[0] = self.end
         self.steps.append(codes)
@@ -115,21 +76,63 @@ class _SpeechRow:
 
 
 @torch.inference_mode()
+def _steps(
+    network: SpeechNetwork,
+    rows: Sequence[_Row],
+    column: int,
+    choose: Callable[[list[Any], Tensor], Tensor],
+    batch_size: int,
+) -> Iterator[None]:
+    """Finish all rows, and yield after each step. The longest prompts go first, so that few are left last."""
+    decoder = decoder_for(network, min(batch_size, len(rows)), with_text=column == TEXT)
+    waiting, live, outputs = deque(sorted(rows, key=lambda row: -len(row.prompt))), list[_Row](), []
+    while waiting or live:
+        while count := min(decoder.room(len(live)), len(waiting)):
+            live += [waiting.popleft() for _ in range(count)]
+            outputs.append(decoder.admit([row.prompt for row in live[-count:]]))
+        choices = choose(live, torch.cat(outputs) if len(outputs) > 1 else outputs[0]).tolist()
+        kept = np.flatnonzero([row.add(choice) for row, choice in zip(live, choices)])
+        live, outputs = [live[place] for place in kept], []
+        yield
+        if live:
+            positions = network.layout.positions(column, [row.steps[-1] for row in live])
+            outputs.append(decoder.advance(kept, positions))
+
+
+def generate_text(
+    network: SpeechNetwork, requests: Sequence[Request], vocabulary: int, batch_size: int = BATCH_SIZE
+) -> list[Generated]:
+    """Greedy, among the first `vocabulary` tokens: an LM's table may be larger than its tokenizer."""
+    rows = [_TextRow(request, network.layout.text_end) for request in requests]
+    deque(_steps(network, rows, TEXT, lambda _, logits: logits[:, :vocabulary].argmax(-1), batch_size), 0)
+    return [Generated(np.array(row.steps, np.int64), row.stop_reason) for row in rows]
+
+
+def _choose_codes(
+    network: SpeechNetwork, sampling: Sampling, rows: list[_SpeechRow], hidden: Tensor
+) -> Tensor:
+    """[rows, streams]. Speech can't end before its first frame."""
+    streams = len(network.audio_heads)
+    facts = np.array([[not row.steps, *row.random.random(streams)] for row in rows])
+    new, *draws = torch.from_numpy(facts).to(hidden.device, non_blocking=True).T
+    logits = [network.code_logits(stream, hidden) for stream in range(streams)]
+    logits[0][:, network.layout.speech_end].masked_fill_(new > 0, -torch.inf)
+    return torch.stack(list(map(sampling.choose, logits, draws)), dim=1)
+
+
 def generate_speech(
-    network: SpeechNetwork, requests: Sequence[Request], sampling: Sampling
+    network: SpeechNetwork, requests: Sequence[Request], sampling: Sampling, batch_size: int = BATCH_SIZE
 ) -> list[Generated]:
     """At least one frame for each request."""
-    layout = network.layout
-    decoder = Decoder(network, [request.prompt for request in requests], with_text=False)
-    rows = [_SpeechRow(request.cap, layout.speech_end) for request in requests]
-    generators = [sampling.generator(request.prompt) for request in requests]
-    while decoder.rows:
-        logits = [head(decoder.hidden).float() for head in network.audio_heads]
-        if not rows[0].steps:
-            logits[0][:, layout.speech_end] = -torch.inf
-        draws = np.stack([generators[row].random(len(logits)) for row in decoder.rows], axis=1)
-        chosen = map(sampling.choose, logits, torch.from_numpy(draws).to(decoder.device))
-        choices = torch.stack(list(chosen), dim=1).cpu().numpy()
-        going_on = [rows[row].add(codes) for row, codes in zip(decoder.rows, choices)]
-        decoder.advance(layout.positions(SPEECH, [rows[row].steps[-1] for row in decoder.rows]), going_on)
-    return [Generated(undo_delay(np.stack(row.steps)), row.stop_reason) for row in rows]
+    rows = [_SpeechRow(request, network.layout.speech_end, sampling) for request in requests]
+    deque(_steps(network, rows, SPEECH, partial(_choose_codes, network, sampling), batch_size), 0)
+    return [Generated(undo_delay(np.array(row.steps)), row.stop_reason) for row in rows]
+
+
+def generate_frames(network: SpeechNetwork, request: Request, sampling: Sampling) -> Iterator[Generated]:
+    """`generate_speech` for one request, a frame at a time. Only the last one's stop reason counts."""
+    row = _SpeechRow(request, network.layout.speech_end, sampling)
+    span = delayed_length(1, len(network.audio_heads))
+    for _ in _steps(network, [row], SPEECH, partial(_choose_codes, network, sampling), 1):
+        if len(row.steps) >= span:
+            yield Generated(undo_delay(np.array(row.steps[-span:])), row.stop_reason)

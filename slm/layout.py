@@ -6,7 +6,7 @@ A position's input is the sum of the embeddings of the columns that are not `EMP
     ASR   <asr> first-stream codes <text>  | text tokens, end
     TTS   <tts> text tokens <speech>       | delayed streams, the first followed by its end
 
-Only what follows the bar is scored.
+Only what follows the bar is scored. A voice prompt goes before <tts>: <voice>, then frames with no delay.
 """
 
 from collections.abc import Sequence
@@ -21,6 +21,7 @@ from qspt.data.tokens import Tokens
 from qspt.slm.delay import EMPTY, apply_delay
 
 MARKER, TEXT, SPEECH = 0, 1, 2  # Columns. Stream s is column SPEECH + s.
+MARKERS, VOICE = ("asr", "text", "tts", "speech"), "voice"
 
 
 class Sample(NamedTuple):
@@ -37,7 +38,7 @@ class Layout(Settings):
     codebook_sizes: tuple[PositiveInt, ...]
     max_frame_length: PositiveInt = 1  # Above 1, each frame's length is one more stream, the last.
     text_end: NonNegativeInt
-    markers: tuple[str, ...] = ("asr", "text", "tts", "speech")
+    markers: tuple[str, ...] = MARKERS  # Then VOICE, if the model takes voice prompts.
 
     @property
     def stream_sizes(self) -> tuple[int, ...]:
@@ -80,14 +81,19 @@ class Layout(Settings):
     def asr_prompt(self, streams: np.ndarray) -> np.ndarray:
         return self._between("asr", self.positions(SPEECH, streams[0]), "text")
 
-    def tts_prompt(self, text: Sequence[int]) -> np.ndarray:
-        return self._between("tts", self.positions(TEXT, text), "speech")
+    def tts_prompt(self, text: Sequence[int], voice: np.ndarray | None = None) -> np.ndarray:
+        """voice: [streams, frames]."""
+        prompt = self._between("tts", self.positions(TEXT, text), "speech")
+        if voice is None:
+            return prompt
+        return np.concatenate([self._between(VOICE, self.positions(SPEECH, voice.T), "tts"), prompt[1:]])
 
     def asr_sample(self, text: Sequence[int], streams: np.ndarray) -> Sample:
         return _sample(self.asr_prompt(streams), self.positions(TEXT, [*text, self.text_end]))
 
-    def tts_sample(self, text: Sequence[int], streams: np.ndarray) -> Sample:
-        return _sample(self.tts_prompt(text), self.positions(SPEECH, apply_delay(streams, self.speech_end)))
+    def tts_sample(self, text: Sequence[int], streams: np.ndarray, voice: np.ndarray | None = None) -> Sample:
+        speech = self.positions(SPEECH, apply_delay(streams, self.speech_end))
+        return _sample(self.tts_prompt(text, voice), speech)
 
 
 def _sample(prompt: np.ndarray, answer: np.ndarray) -> Sample:

@@ -1,31 +1,29 @@
 """A trained speech LM with its codec: speech to text, and text to speech."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
 
 from qspt.codec import Codec, Tokens, load_recorded_codec
+from qspt.codec.interface import as_wave
 from qspt.core.device import default_device
 from qspt.core.errors import InputError
+from qspt.core.onednn import use_onednn
 from qspt.core.progress import log
-from qspt.data.audio import read_audio
-from qspt.data.text import Normalizer, normalize_text
+from qspt.data.audio import read_audio, resample
 from qspt.data.utterance import Utterance
-from qspt.slm.delay import delayed_length
 from qspt.slm.folder import ModelParts, load_parts, read_config, save_model
-from qspt.slm.generation import Generated, Request, StopReason, generate_speech, generate_text
+from qspt.slm.generation import StopReason, generate_frames
 from qspt.slm.sampling import Sampling
 from qspt.slm.seen import utterance_key
-
-# A length cap is this many times what the training data's pace predicts, plus an allowance.
-CAP_FACTOR = 3
-EXTRA_TOKENS = 16
-EXTRA_SECONDS = 2
+from qspt.slm.splitting import split_wave
+from qspt.slm.streaming import SpeechStream
+from qspt.slm.token_model import TokenModel, Transcript
 
 Audio = str | Path | ArrayLike
 
@@ -39,27 +37,32 @@ class Speech(NamedTuple):
     stop_reason: StopReason
 
 
-class Transcript(NamedTuple):
-    text: str
-    stop_reason: StopReason
-
-
-class SpeechLM:
-    batch_size = 16  # Rows that are generated together.
-
+class SpeechLM(TokenModel):
     def __init__(self, parts: ModelParts, codec: Codec) -> None:
-        self.config, self.network, self.tokenizer, self._seen = parts
+        super().__init__(parts)
         self.codec = codec
 
     @classmethod
     def from_pretrained(
-        cls, folder: str | Path, /, codec: str | Path | None = None, **codec_options: Any
+        cls,
+        folder: str | Path,
+        /,
+        codec: str | Path | None = None,
+        *,
+        lm_dtype: torch.dtype | None = None,
+        merge_lora: bool = True,
+        **codec_options: Any,
     ) -> "SpeechLM":
-        """Load onto the GPU, if there is one. `codec` says where the recorded codec is now."""
+        """Load onto the GPU, if there is one. `codec` says where the recorded codec is now.
+
+        By default a GPU runs the LM in the precision that it trained in, and a CPU in float32.
+        """
+        if lm_dtype not in (None, torch.float32, torch.bfloat16) or not isinstance(merge_lora, bool):
+            raise InputError("lm_dtype is torch.float32 or torch.bfloat16, and merge_lora is True or False")
         config = read_config(folder)
         loaded_codec = load_recorded_codec(config.codec, codec, **codec_options)
-        parts = load_parts(Path(folder), config)
-        parts.network.to(default_device())
+        parts = load_parts(Path(folder), config, default_device(), lm_dtype, merge_lora)
+        use_onednn(parts.network)
         if notice := config.random_init_notice():
             log.warning(notice)
         return cls(parts, loaded_codec)
@@ -90,83 +93,61 @@ class SpeechLM:
 
     def transcribe(self, audio: Sequence[Audio], sample_rate: int | None = None) -> list[str]:
         """The text of each file, or of each wave at `sample_rate`. One that is cut off is logged."""
-        if isinstance(audio, str | Path):
-            raise InputError("give a list of files or waves, even for one")
-        transcripts = self.transcribe_tokens([self._encode(item, sample_rate) for item in audio])
+        transcripts = self.transcripts(audio, sample_rate)
         for number, (item, transcript) in enumerate(zip(audio, transcripts)):
             if transcript.stop_reason == "length":
                 name = item if isinstance(item, str | Path) else f"wave {number}"
                 log.warning("The transcript of %s was cut off at its length cap.", name)
         return [transcript.text for transcript in transcripts]
 
-    def transcribe_tokens(self, tokens: Sequence[Tokens]) -> list[Transcript]:
-        """The text of each item of this model's codec, by greedy decoding."""
-        requests = []
-        for item in tokens:
-            cap = EXTRA_TOKENS + CAP_FACTOR * item.codes.shape[1] / self.config.frames_per_token
-            requests.append(self._request(self.config.layout.asr_prompt(item.codes), cap, 0, "recording"))
-        results = self._in_batches(
-            partial(generate_text, self.network, vocabulary=self.tokenizer.size), requests
-        )
-        return [Transcript(self.tokenizer.decode(text.tolist()), reason) for text, reason in results]
+    def transcripts(self, audio: Sequence[Audio], sample_rate: int | None = None) -> list[Transcript]:
+        """`transcribe`, with each text's stop reason."""
+        if isinstance(audio, str | Path):
+            raise InputError("give a list of files or waves, even for one")
+        rate = self.codec.sample_rate
+        most = int(self.longest_frames * rate / self.codec.frame_rate)
+        waves = (self._wave(item, sample_rate) for item in audio)
+        return self._transcribe_pieces([self.codec.encode(split_wave(w, most, rate), rate, 1) for w in waves])
 
-    def speak(self, texts: Sequence[str], sampling: Sampling | None = None) -> list[Speech]:
-        """Speech for each text, at the codec's sample rate."""
+    def speak(
+        self,
+        texts: Sequence[str],
+        sampling: Sampling | None = None,
+        voice: Audio | None = None,
+        voice_rate: int | None = None,
+    ) -> list[Speech]:
+        """Speech for each text, at the codec's rate. `voice` is a file, or a wave at `voice_rate`."""
         if isinstance(texts, str):
             raise InputError("give a list of texts, even for one")
-        requests = [self._speech_request(text) for text in texts]
-        generate = partial(generate_speech, self.network, sampling=sampling or Sampling())
-        spoken = []
-        for streams, reason in self._in_batches(generate, requests):
-            tokens = self.config.layout.to_tokens(streams)
-            spoken.append(Speech(self.codec.decode([tokens])[0], self.codec.sample_rate, tokens, reason))
-        return spoken
+        spoken = self.speak_tokens(texts, sampling, [self._voice(voice, voice_rate)] * len(texts))
+        waves = self.codec.decode([tokens for tokens, _ in spoken])
+        return [Speech(wave, self.codec.sample_rate, *result) for wave, result in zip(waves, spoken)]
 
-    def _encode(self, item: Audio, sample_rate: int | None) -> Tokens:
+    def stream(
+        self,
+        text: str,
+        sampling: Sampling | None = None,
+        voice: Audio | None = None,
+        voice_rate: int | None = None,
+    ) -> SpeechStream:
+        """`speak` for one text, in chunks that come while the rest is generated."""
+        if not isinstance(text, str):
+            raise InputError("give one text to stream")
+        requests = self._speech_requests(text, self._voice(voice, voice_rate))
+        frames = (generate_frames(self.network, request, sampling or Sampling()) for request in requests)
+        return SpeechStream(chain.from_iterable(frames), self.codec, self.config.layout)
+
+    def _wave(self, item: Audio, sample_rate: int | None, option: str = "sample_rate") -> np.ndarray:
         if isinstance(item, str | Path):
-            item, sample_rate = read_audio(item, self.codec.sample_rate), self.codec.sample_rate
-        elif sample_rate is None:
-            raise InputError("a wave needs its sample_rate")
-        return self.codec.encode([item], sample_rate, n_q=1)[0]
+            return read_audio(item, self.codec.sample_rate)
+        if sample_rate is None:
+            raise InputError(f"a wave needs its {option}")
+        return resample(as_wave(item, "a wave"), sample_rate, self.codec.sample_rate)
 
-    def _speech_request(self, text: str) -> Request:
-        layout = self.config.layout
-        [tokens] = self.tokenizer.encode([speakable(text, self.config.normalizer)])
-        cap = (
-            EXTRA_SECONDS * self.config.codec.frame_rate
-            + CAP_FACTOR * len(tokens) * self.config.frames_per_token
-        )
-        return self._request(
-            layout.tts_prompt(tokens), cap, delayed_length(0, len(layout.stream_sizes)), "text"
-        )
-
-    def _request(self, prompt: np.ndarray, cap: float, tail: int, kind: str) -> Request:
-        """Lower `cap` to what the LM has room for, when `tail` more positions follow the last token."""
-        context = self.network.context
-        if (room := context - len(prompt) - tail) < 1:
-            raise InputError(
-                f"a {kind} of {len(prompt)} tokens is too long for this LM's {context} positions"
-            )
-        return Request(prompt, min(math.ceil(cap), room))
-
-    def _in_batches(
-        self, generate: Callable[[list[Request]], list[Generated]], requests: Sequence[Request]
-    ) -> list[Generated]:
-        """Requests of similar length go together. The results are in the order given."""
-        order = sorted(range(len(requests)), key=lambda place: len(requests[place].prompt))
-        results: dict[int, Generated] = {}
-        for start in range(0, len(order), self.batch_size):
-            places = order[start : start + self.batch_size]
-            results.update(zip(places, generate([requests[place] for place in places])))
-        return [results[place] for place in range(len(requests))]
-
-
-def speakable(text: str, normalizer: Normalizer = "lower") -> str:
-    """`text` as the model reads it."""
-    if not (text := normalize_text(text, normalizer)):
-        raise InputError("there is no text to speak")
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise InputError("the text to speak is not valid UTF-8") from error
-    return text
+    def _voice(self, voice: Audio | None, sample_rate: int | None) -> Tokens | None:
+        if voice is None:
+            return None
+        streams = len(self.config.layout.codebook_sizes)
+        return self.codec.encode(
+            [self._wave(voice, sample_rate, "voice_rate")], self.codec.sample_rate, streams
+        )[0]

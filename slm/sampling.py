@@ -25,7 +25,8 @@ class Sampling(Settings):
         """logits [rows, classes] and draws [rows], uniform in [0, 1) -> classes [rows]."""
         if self.temperature == 0:
             return logits.argmax(dim=-1)
-        best = logits.topk(min(self.top_k, logits.shape[-1])).values
-        weights = ((logits - best[:, :1]).double() / self.temperature).exp() * (logits >= best[:, -1:])
-        bounds = weights.cumsum(dim=-1)
-        return torch.searchsorted(bounds, draws[:, None] * bounds[:, -1:], right=True)[:, 0]
+        # In the classes' own order, which rounding can't change as it can their ranks.
+        classes = logits.topk(min(self.top_k, logits.shape[-1]), sorted=False).indices.sort().values
+        bounds = (logits.gather(1, classes).double() / self.temperature).softmax(dim=1).cumsum(dim=1)
+        chosen = torch.searchsorted(bounds, draws[:, None] * bounds[:, -1:], right=True)
+        return classes.gather(1, chosen)[:, 0]

@@ -58,25 +58,50 @@ class NoiseSettings(Settings):
     replace: Fraction = 0.0
 
 
+class LoraSettings(Settings):
+    rank: PositiveInt = 16
+    alpha: PositiveInt = 32  # An adapter's output is scaled by alpha / rank.
+
+
+class VoiceSettings(Settings):
+    """Some TTS samples begin with a stretch of another utterance by the same speaker."""
+
+    seconds: PositiveFloat = 3.0
+    probability: float = Field(default=0.5, gt=0, le=1)
+
+
+class SlmLoopSettings(LoopSettings):
+    valid_transcripts: NonNegativeInt = 64  # Held-out rows that are transcribed, for the word error rate.
+    valid_clips: NonNegativeInt = 4  # Held-out texts that are spoken, for TensorBoard.
+    fast_kernels: bool = False  # Compile the LM's layers on a GPU.
+
+
 class TrainSettings(Settings):
     lm: str
     scratch: ScratchSettings = ScratchSettings()
     normalizer: Normalizer = "lower"
     batch_size: int = Field(gt=0, multiple_of=2)  # Samples per update over all processes: half ASR, half TTS.
-    micro_batch_size: PositiveInt  # The most samples in one forward pass.
+    micro_batch_size: PositiveInt  # Samples in one forward pass, on average: more if they are short.
+    recompute: bool = False  # Keep only each layer's input for the backward pass.
+    lora: LoraSettings | None = None
+    code_features: Annotated[int, Field(ge=8, le=4096)] | None = None
+    voice: VoiceSettings | None = None
     tts_weight: PositiveFloat = 1.0
     noise: NoiseSettings = NoiseSettings()
     precision: Precision = "fp32"
     seed: int = Field(default=0, ge=0, lt=2**63)
     optim: OptimSettings
-    loop: LoopSettings
+    loop: SlmLoopSettings
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.lm != SCRATCH and self.scratch != ScratchSettings():
             raise ValueError(f"the scratch settings have no effect on {self.lm}: they need lm={SCRATCH}")
+        if self.lora and self.lm == SCRATCH:
+            raise ValueError("lora would freeze an LM that knows nothing. Name a pretrained one with lm=NAME")
         return self
 
-    def deciding(self) -> dict[str, Any]:
+    def deciding(self, chosen_only: bool = False) -> dict[str, Any]:
         """The settings that decide the weights, and so may not change when a run resumes."""
-        return self.model_dump(mode="json", exclude={"loop", "micro_batch_size"})
+        free = {"loop", "micro_batch_size", "recompute"}
+        return self.model_dump(mode="json", exclude=free, exclude_defaults=chosen_only)

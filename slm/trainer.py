@@ -1,20 +1,32 @@
 """One update of a speech LM, on the loss of the whole global batch however that is split."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qspt.core.allocator import keep_freed_memory
+from qspt.core.device import DTYPES
 from qspt.core.errors import TrainingError
+from qspt.core.onednn import use_onednn
 from qspt.core.tracking import Tracker
 from qspt.slm.batches import count_targets, micro_batches, passes_needed, step_samples
 from qspt.slm.examples import Examples
+from qspt.slm.folder import ModelParts, copy_for_inference, save_model
+from qspt.slm.kernels import compile_layers, lean_kernels
 from qspt.slm.layout import Sample, pad
-from qspt.slm.network import SpeechNetwork
-from qspt.slm.settings import OptimSettings, TrainSettings
+from qspt.slm.memory import compiles
+from qspt.slm.optimizer import MasterAdamW, plain_adamw
+from qspt.slm.settings import TrainSettings
+from qspt.slm.token_model import TokenModel
+from qspt.slm.validation import Samples
+
+VALID_ROWS = 16  # Generated together, in what memory training leaves.
 
 # accelerate warns at every checkpoint that it stores a tied text head once, which is what it should do.
 logging.getLogger("accelerate.utils.other").addFilter(lambda record: "shared tensor" not in str(record.msg))
@@ -25,31 +37,25 @@ def joint_loss(means: Tensor, tts_weight: float) -> Tensor:
     return means[0] + tts_weight * means[1:].mean()
 
 
-def build_optimizer(network: SpeechNetwork, optim: OptimSettings) -> torch.optim.Optimizer:
-    groups = [
-        {"params": [p for p in network.parameters() if p.ndim > 1], "weight_decay": optim.weight_decay},
-        {"params": [p for p in network.parameters() if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, optim.lr, optim.betas, fused=True)
-
-
 class SlmTrainer:
-    """The speech LM's side of `run_loop`. `save` gets the step and the whole weights, on the main process."""
+    """The speech LM's side of `run_loop`. It exports to `out`."""
 
     def __init__(
         self,
         accelerator: Any,
-        network: SpeechNetwork,
+        parts: ModelParts,
         settings: TrainSettings,
         train: Examples,
-        valid: Examples | None,
-        save: Callable[[int, Mapping[str, Tensor]], None],
+        valid: Samples | None,
+        out: Path,
     ) -> None:
-        self.accelerator, self.settings, self.layout = accelerator, settings, network.layout
-        self.network, self.train, self.valid, self.save = network, train, valid, save
+        self.accelerator, self.settings, self.layout = accelerator, settings, parts.config.layout
+        self.parts, self.train, self.valid, self.out = parts, train, valid, out
+        network, plugin = parts.network, accelerator.state.deepspeed_plugin
+        self.sharded = bool(plugin and plugin.zero_stage == 3)
         passes = passes_needed(settings.batch_size, settings.micro_batch_size, accelerator.num_processes)
         accelerator.gradient_accumulation_steps = passes
-        if plugin := accelerator.state.deepspeed_plugin:
+        if plugin:
             plugin.deepspeed_config.update(
                 train_batch_size="auto",
                 train_micro_batch_size_per_gpu=settings.micro_batch_size,
@@ -57,20 +63,38 @@ class SlmTrainer:
                 gradient_clipping=settings.optim.clip_norm,
             )
             plugin.deepspeed_config["zero_optimization"]["stage3_gather_16bit_weights_on_model_save"] = True
-        self.model, self.optimizer = accelerator.prepare(network, build_optimizer(network, settings.optim))
+        else:
+            network.to(accelerator.device)
+        if accelerator.device.type == "cpu":
+            use_onednn(network)
+            if settings.loop.fast_kernels:
+                keep_freed_memory()
+        elif compiles(settings, self.sharded):
+            compile_layers(network.lm)
+        optimizer = MasterAdamW if settings.precision == "bf16" and not plugin else plain_adamw
+        self.model, self.optimizer = accelerator.prepare(network, optimizer(network, settings.optim))
+        network.code_features.to(DTYPES[settings.precision])
 
     def train_step(self, step: int) -> Mapping[str, float]:
+        start, lr = time.perf_counter(), self.settings.optim.lr_at(step)
         self.model.train()
-        lr = self.settings.optim.lr_at(step)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
-        means = self._backward(step_samples(self.train, self.layout, self.settings, step), step)
+        samples = step_samples(self.train, self.layout, self.settings, step, self.parts.config.voice_frames)
+        # On a processor, the fused kernel's backward pass is slow in bf16.
+        with lean_kernels(self.accelerator.device.type != "cpu" or self.settings.precision != "bf16"):
+            means = self._backward(samples, step)
         norm = self.accelerator.clip_grad_norm_(self.model.parameters(), self.settings.optim.clip_norm)
         norm = torch.as_tensor(norm or 0.0)
         _require_finite(norm, "gradient", step)
         self.optimizer.step()
         self.optimizer.zero_grad()
-        return {**self._named(means), "lr": lr, "grad_norm": float(norm)}
+        values = {**self._named(means), "lr": lr, "grad_norm": float(norm)}  # This waits for the GPU.
+        seconds, positions = time.perf_counter() - start, sum(len(sample.inputs) for sample in samples)
+        return values | {
+            "samples_per_second": len(samples) / seconds,
+            "positions_per_second": positions / seconds,
+        }
 
     def _backward(self, samples: Sequence[Sample], step: int) -> Tensor:
         """Accumulate the gradient of the global batch's loss, and return each head's mean loss."""
@@ -96,17 +120,36 @@ class SlmTrainer:
         if self.valid is None:
             return {}
         self.model.eval()
+        with lean_kernels():
+            scores = self._named(self._mean_losses(self.valid.examples))
+        if not self.valid.wanted:
+            return scores
+        # One process generates. Under ZeRO-3, each of its steps would otherwise need all the others.
+        weights = self._weights() if self.sharded else {}
+        if self.accelerator.is_main_process:
+            parts = (
+                copy_for_inference(self.parts, weights, self.accelerator.device)
+                if self.sharded
+                else self.parts
+            )
+            model = TokenModel(parts)
+            model.batch_size = VALID_ROWS
+            scores |= self.valid.score(model, step, tracker)
+        self.accelerator.wait_for_everyone()
+        return scores
+
+    def _mean_losses(self, examples: Examples) -> Tensor:
         sums, counts = torch.zeros(2, 1 + len(self.layout.stream_sizes), device=self.accelerator.device)
         size = self.settings.batch_size
-        for start in range(0, len(self.valid), size):
-            rows = [self.valid[row] for row in range(start, min(start + size, len(self.valid)))]
-            samples = [
-                build(*row) for row in rows for build in (self.layout.asr_sample, self.layout.tts_sample)
+        for start in range(0, len(examples), size):
+            rows = [examples[row] for row in range(start, min(start + size, len(examples)))]
+            samples = [self.layout.asr_sample(*row) for row in rows] + [
+                self.layout.tts_sample(*row) for row in rows
             ]
             counts += torch.tensor(count_targets(samples), device=counts.device)
             for group in self._share(samples):
                 sums += self._summed_losses(group)
-        return self._named(self.accelerator.reduce(sums, "sum") / counts)
+        return self.accelerator.reduce(sums, "sum") / counts
 
     def _share(self, samples: Sequence[Sample]) -> list[list[Sample]]:
         rank, processes = self.accelerator.process_index, self.accelerator.num_processes
@@ -132,12 +175,17 @@ class SlmTrainer:
     def load_state(self, state: Mapping[str, Any]) -> None:
         pass
 
+    def _weights(self) -> Mapping[str, Tensor]:
+        """All processes call this, and the main one gets the whole network's."""
+        return (
+            self.accelerator.get_state_dict(self.model) if self.sharded else self.parts.network.state_dict()
+        )
+
     def export(self, step: int) -> None:
-        # Only DeepSpeed needs gathering, and `get_state_dict` would import it for everyone else too.
-        sharded = self.accelerator.state.deepspeed_plugin is not None
-        weights = self.accelerator.get_state_dict(self.model) if sharded else self.network.state_dict()
+        weights = self._weights()
         if self.accelerator.is_main_process:
-            self.save(step, weights)
+            config = self.parts.config.model_copy(update={"steps": step})
+            save_model(self.out, self.parts._replace(config=config), weights)
         self.accelerator.wait_for_everyone()
 
 

@@ -1,29 +1,39 @@
 """From a token dataset to a speech LM's folder."""
 
+import math
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate import DistributedDataParallelKwargs
 
-from qspt.core.device import accelerator_for
+from qspt.codec import Codec, load_recorded_codec
+from qspt.codec.loading import is_factory
+from qspt.core.device import DTYPES, accelerator_for
 from qspt.core.errors import InputError
 from qspt.core.loop import claim_folder_once, on_main_process, run_loop
 from qspt.core.progress import log
-from qspt.core.run import check_settings, record_settings
+from qspt.core.run import check_settings, record_settings, recorded_settings, without_later_defaults
 from qspt.core.tracking import check_trackers
 from qspt.data.token_dataset import TokenDataset
 from qspt.slm.backbone import build_backbone
+from qspt.slm.batches import passes_needed
+from qspt.slm.code_features import code_vectors
 from qspt.slm.examples import Examples, transcripts, write_examples
-from qspt.slm.folder import ModelConfig, ModelParts, save_model
-from qspt.slm.layout import Layout
+from qspt.slm.folder import ModelConfig, ModelParts
+from qspt.slm.layout import MARKERS, VOICE, Layout
+from qspt.slm.memory import card_bytes, expected_bytes, launch_name, memory_report
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.settings import TrainSettings
 from qspt.slm.tokenizer import TextTokenizer
 from qspt.slm.trainer import SlmTrainer
+from qspt.slm.validation import Samples, WordErrorRate
+
+PADDING = 1.15  # The largest pass of a run, against the mean without padding.
 
 
 def train_slm(
@@ -32,38 +42,95 @@ def train_slm(
     out: Path,
     valid: TokenDataset | None = None,
     random_init: bool = False,
+    *,
+    codec: Callable[[], Codec] | None = None,
+    wer: WordErrorRate | None = None,
 ) -> None:
-    """Train in `out`, or resume there. The codec itself is never loaded."""
+    """Train in `out`, or resume there. `codec` loads the data's codec, if that is not where it was."""
+    with trainer_for(settings, data, out, valid, random_init, codec, wer) as trainer:
+        run_loop(trainer.accelerator, trainer, settings.loop, out, settings.seed)
+
+
+@contextmanager
+def trainer_for(
+    settings: TrainSettings,
+    data: TokenDataset,
+    out: Path,
+    valid: TokenDataset | None = None,
+    random_init: bool = False,
+    codec: Callable[[], Codec] | None = None,
+    wer: WordErrorRate | None = None,
+) -> Iterator[SlmTrainer]:
     _check_inputs(settings, data, valid)
+    load_codec = cache(codec or partial(load_recorded_codec, data.info.codec, device="cpu"))
     record = {**settings.deciding(), "random_init": random_init, "tokens": data.digest()}
     record["codec"] = data.info.codec.fingerprint
-    with accelerator_for(settings.precision) as accelerator, claim_folder_once(accelerator, out):
-        # Refuses before the LM takes its time to load.
-        on_main_process(accelerator, lambda: check_settings(out, "train-slm", record))
-        network, tokenizer = _build_network(settings, data, random_init)
-        with _cache_folder(accelerator, out / ".examples") as cache:
+    sharing = DistributedDataParallelKwargs(broadcast_buffers=False)  # No buffer changes in training.
+    with (
+        accelerator_for(settings.precision, kwargs_handlers=[sharing]) as accelerator,
+        claim_folder_once(accelerator, out),
+    ):
+        once = partial(on_main_process, accelerator)
+        record = without_later_defaults(record, once(lambda: recorded_settings(out)), settings.deciding(True))
+        once(lambda: check_settings(out, "train-slm", record))  # Before the LM takes its time to load.
+        audible = bool(valid) and once(lambda: _can_listen(settings, data, codec is not None, load_codec))
+        vectors = code_vectors(load_codec(), data.info.n_q) if settings.code_features else []
+        network, tokenizer = _build_network(accelerator, settings, data, random_init, vectors)
+        with _cache_folder(accelerator, out / ".examples") as folder:
             prepare = partial(_prepare, accelerator, network, tokenizer, settings)
-            train = prepare(data, cache / "train.arrow")
-            held_out = None if valid is None else prepare(valid, cache / "valid.arrow")
-            config = ModelConfig(
-                base_lm=settings.lm,
-                random_init=random_init,
-                seed=settings.seed,
-                normalizer=settings.normalizer,
-                layout=network.layout,
-                codec=data.info.codec,
-                frames_per_token=train.frames_per_token(),
+            train = prepare(data, folder / "train.arrow")
+            parts = ModelParts(
+                _config(settings, data, network, train, random_init), network, tokenizer, train.keys()
             )
-            parts = ModelParts(config, network, tokenizer, train.keys())
-
-            def save(step: int, weights: Mapping[str, torch.Tensor]) -> None:
-                save_model(out, parts._replace(config=config.model_copy(update={"steps": step})), weights)
-
-            on_main_process(accelerator, lambda: record_settings(out, "train-slm", record))
+            train.check_fits(network.context, parts.config.voice_frames)
+            held_out = None
+            if valid is not None:
+                speaker = load_codec() if audible and accelerator.is_main_process else None
+                loop = settings.loop if audible else settings.loop.model_copy(update={"valid_clips": 0})
+                held_out = Samples(prepare(valid, folder / "valid.arrow"), loop, wer, speaker)
+                held_out.examples.check_fits(network.context)
+            once(lambda: record_settings(out, "train-slm", record))
             if accelerator.is_main_process:
-                _announce(parts, len(train))
-            trainer = SlmTrainer(accelerator, network, settings, train, held_out, save)
-            run_loop(accelerator, trainer, settings.loop, out, settings.seed)
+                _announce(accelerator, parts, settings, train)
+            yield SlmTrainer(accelerator, parts, settings, train, held_out, out)
+
+
+def _can_listen(settings: TrainSettings, data: TokenDataset, given: bool, load: Callable[[], Codec]) -> bool:
+    """Whether validation speaks. If so the codec loads now, and not after hours of training."""
+    if not settings.loop.valid_clips or "tensorboard" not in settings.loop.trackers:
+        return False
+    if is_factory(data.info.codec.name) and not given:
+        log.warning("Validation will have no audio. For that, give the codec's factory again with --codec.")
+        return False
+    try:
+        load()
+    except InputError as error:
+        raise InputError(f"{error} Or validate without audio: loop.valid_clips=0.") from error
+    return True
+
+
+def _config(
+    settings: TrainSettings, data: TokenDataset, network: SpeechNetwork, train: Examples, random_init: bool
+) -> ModelConfig:
+    if settings.voice and not train.has_pairs():
+        raise InputError(
+            f"voice prompts need speakers with two utterances or more, and {data.folder} has none"
+        )
+    return ModelConfig(
+        base_lm=settings.lm,
+        random_init=random_init,
+        seed=settings.seed,
+        normalizer=settings.normalizer,
+        layout=network.layout,
+        codec=data.info.codec,
+        frames_per_token=train.frames_per_token(),
+        longest_frames=train.longest("frames"),
+        longest_text=train.longest("text_tokens"),
+        voice_frames=math.ceil(settings.voice.seconds * data.info.codec.frame_rate) if settings.voice else 0,
+        code_features=settings.code_features or 0,
+        lora=settings.lora,
+        precision=settings.precision,
+    )
 
 
 def _check_inputs(settings: TrainSettings, data: TokenDataset, valid: TokenDataset | None) -> None:
@@ -82,21 +149,30 @@ def _check_inputs(settings: TrainSettings, data: TokenDataset, valid: TokenDatas
 
 
 def _build_network(
-    settings: TrainSettings, data: TokenDataset, random_init: bool
+    accelerator: Any,
+    settings: TrainSettings,
+    data: TokenDataset,
+    random_init: bool,
+    vectors: list[torch.Tensor],
 ) -> tuple[SpeechNetwork, TextTokenizer]:
     from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
     # Under ZeRO-3 transformers would shard the LM at once, but the speech tables take their scale from it.
     unset_hf_deepspeed_config()
     torch.manual_seed(settings.seed)
-    lm, tokenizer = build_backbone(settings, transcripts(data, settings.normalizer), random_init)
-    layout = Layout(
-        codebook_sizes=data.codebook_sizes,
-        max_frame_length=data.info.codec.max_frame_length,
-        text_end=tokenizer.end,
-    )
-    network = SpeechNetwork(lm, layout)
-    network.init_speech_weights()
+    # ZeRO makes its own float32 masters, from weights that need not fit one GPU.
+    zero = accelerator.state.deepspeed_plugin is not None
+    dtype = DTYPES[settings.precision] if zero else torch.float32
+    with accelerator.device if random_init and not zero else nullcontext():
+        lm, tokenizer = build_backbone(settings, transcripts(data, settings.normalizer), random_init, dtype)
+        layout = Layout(
+            codebook_sizes=data.codebook_sizes,
+            max_frame_length=data.info.codec.max_frame_length,
+            text_end=tokenizer.end,
+            markers=(*MARKERS, VOICE) if settings.voice else MARKERS,
+        )
+        network = SpeechNetwork(lm, layout, settings.code_features or 0)
+    network.init_speech_weights(vectors)
     return network, tokenizer
 
 
@@ -120,13 +196,20 @@ def _prepare(
     on_main_process(
         accelerator, lambda: write_examples(path, dataset, network.layout, tokenizer, settings.normalizer)
     )
-    examples = Examples(path, network.layout)
-    examples.check_fits(network.context)
-    return examples
+    return Examples(path, network.layout)
 
 
-def _announce(parts: ModelParts, rows: int) -> None:
-    millions = sum(weight.numel() for weight in parts.network.parameters()) / 1e6
-    log.info("Training %.1fM parameters (LM: %s) on %d utterances", millions, parts.config.base_lm, rows)
+def _announce(accelerator: Any, parts: ModelParts, settings: TrainSettings, train: Examples) -> None:
+    millions = sum(weight.numel() for weight in parts.network.parameters() if weight.requires_grad) / 1e6
+    log.info("Training %.1fM parameters (LM: %s) on %d utterances", millions, settings.lm, len(train))
+    processes, current = accelerator.num_processes, launch_name(accelerator.state.deepspeed_plugin)
+    rows = (
+        settings.batch_size
+        / processes
+        / passes_needed(settings.batch_size, settings.micro_batch_size, processes)
+    )
+    positions = PADDING * rows * (train.mean_positions() + parts.config.voice_frames / 2)
+    expected = expected_bytes(parts.network, settings, positions, processes)
+    log.info(memory_report(expected, current, card_bytes(accelerator.device)))
     if notice := parts.config.random_init_notice():
         log.warning(notice)

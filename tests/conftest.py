@@ -10,7 +10,9 @@ from hypothesis import settings
 from qspt.scripts.cli import main
 
 # Tests compare runs bit for bit and start two processes, which a machine's one GPU would not allow.
-os.environ["CUDA_VISIBLE_DEVICES"] = ""
+# `make gpu-test` runs those that are written for one.
+if not os.environ.get("QSPT_TEST_GPU"):
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -67,3 +69,11 @@ def make_corpus():
         return folder / "manifest.jsonl"
 
     return make
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            (pytest.fail if os.environ.get("QSPT_TEST_GPU") else pytest.skip)("no GPU")

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from qspt.codec.batches import BATCH_SECONDS
+from qspt.codec.batches import usual_batch_seconds
 from qspt.codec.dump.encoding import Result, Task, encoding
 from qspt.codec.dump.layout import Block, Layout, plan, with_dataset_splits
 from qspt.codec.dump.saving import Saver
@@ -27,14 +27,14 @@ def dump_tokens(
     codec: Codec,
     out: Path,
     n_q: int | None = None,
-    batch_seconds: float = BATCH_SECONDS,
+    batch_seconds: float | None = None,
     worker: Worker = ALONE,
 ) -> list[Failure]:
     """Write a token dataset. Called again, it encodes only the rows that are missing or failed.
 
     Of several workers, the last to finish seals the dataset and returns the failures of all.
     """
-    n_q = codec.check_streams(n_q)
+    n_q, batch_seconds = codec.check_streams(n_q), batch_seconds or usual_batch_seconds(codec)
     corpus = with_dataset_splits(corpus)
     settings: dict[str, Any] = {"splits": list(corpus.splits), "codec": codec.fingerprint, "n_q": n_q}
     check_settings(out, "tokenize", settings, unknown=["corpus", "layout"])

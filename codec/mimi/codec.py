@@ -37,5 +37,10 @@ class Mimi(Codec):
     def weights(self) -> Mapping[str, torch.Tensor]:
         return by_content(self.network.state_dict())
 
+    def code_vectors(self) -> list[torch.Tensor]:
+        quantizer = self.network.model.quantizer
+        stacks = quantizer.semantic_residual_vector_quantizer, quantizer.acoustic_residual_vector_quantizer
+        return [layer.codebook.embed for stack in stacks for layer in stack.layers]
+
     def parameter_count(self) -> int:
         return self.network.model.num_parameters()

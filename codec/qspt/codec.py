@@ -1,6 +1,7 @@
 """Q-SPT behind the codec interface, and its folder on disk."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from qspt.codec.qspt.sensevoice import SenseVoice
 from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.codec.qspt.whisper import Whisper
 from qspt.codec.qspt.windows import FRAMES_PER_QUERY
+from qspt.core.compiling import fast_kernels
 from qspt.core.config import build_settings
 from qspt.core.errors import InputError, loading
 from qspt.core.files import read_versioned_json, staged_files, write_json
@@ -30,7 +32,8 @@ from qspt.core.progress import log
 from qspt.data.tokens import Tokens, Windowing
 
 WEIGHTS = "model.safetensors"
-PASS_SECONDS = {"cpu": 30.0, "gpu": 300.0}
+PASS_SECONDS = {"cpu": 30.0, "gpu": 1200.0}
+FUSED_SECONDS = 300  # On a GPU, a pass this long means a job that repays compiling.
 # In pairs of acoustic frames. So 40 s go whole, and a window is just under the 30 s of training.
 WHOLE, CORE, CONTEXT = 250, 144, 20
 
@@ -139,13 +142,18 @@ class QsptCodec(Codec):
         }
 
     def settings(self) -> Mapping[str, Any]:
-        chosen = self.inference.model_dump(include={"shared_boundaries", "threshold"}, exclude_defaults=True)
+        chosen = self.inference.model_dump(exclude={"semantic_encoder", "waveform"}, exclude_defaults=True)
         # Without the defaults, so that a setting which a later version adds leaves the fingerprint alone.
         shape = self.saved.model.without_locations(exclude_defaults=True)
         return {**shape, "frozen": self.saved.frozen_digest, **chosen}
 
     def parameter_count(self) -> int:
         return sum(parameter.numel() for parameter in self.model.parameters())
+
+    def code_vectors(self) -> list[Tensor]:
+        fsq = self.model.semantic_quantizer.fsq
+        digits = fsq.values(torch.arange(self.codebook_sizes[0], device=fsq.levels.device), torch.float32)
+        return [digits, *(stage.scaled(stage.codebook.weight) for stage in self.model.rvq.stages)]
 
     def encoder_output(self, waves: Sequence[np.ndarray]) -> list[Tensor]:
         """The frozen encoder's features for waves at `sample_rate`."""
@@ -156,17 +164,21 @@ class QsptCodec(Codec):
     def encode_waves(self, waves: list[np.ndarray], n_q: int) -> list[Tokens]:
         model, threshold = self.model, self.inference.threshold
         waves = [model.padded(wave) for wave in waves]
-        semantic = model.semantic_features(self.encoder_output(waves))
-        acoustic = model.acoustic_features([torch.tensor(wave).to(semantic.values) for wave in waves])
+        like = model.standardize.mean
+        samples = [torch.from_numpy(np.require(wave, requirements="W")).to(like) for wave in waves]
         thresholds = None if threshold is None else (threshold,) * len(waves)
-        compressed = model.compress(
-            semantic, acoustic, Boundaries(self.inference.shared_boundaries, thresholds)
-        )
-        codes = model.quantize(compressed, [n_q] * len(waves)).codes().items()
+        with (
+            self._fusing(sum(map(len, waves)) / self.sample_rate),
+            torch.autocast(like.device.type, torch.bfloat16, self.inference.precision == "bf16"),
+        ):
+            semantic = model.semantic_features(self.encoder_output(waves))
+            boundaries = Boundaries(self.inference.shared_boundaries, thresholds)
+            compressed = model.compress(semantic, model.acoustic_features(samples), boundaries)
+            codes = model.quantize(compressed, [n_q] * len(waves)).codes()
         lengths = compressed.frame_lengths
         return [
-            Tokens(item.T.cpu().numpy(), frame_lengths=lengths[n].cpu().numpy() if lengths else None)
-            for n, item in enumerate(codes)
+            Tokens(item.T.numpy(), frame_lengths=lengths[n].cpu().numpy() if lengths else None)
+            for n, item in enumerate(codes.holding(codes.values.cpu()).items())
         ]
 
     def decode_tokens(self, tokens: list[Tokens]) -> list[np.ndarray]:
@@ -175,4 +187,8 @@ class QsptCodec(Codec):
 
         latent = self.model.embed([tensor(item.codes) for item in tokens])
         lengths = [tensor(item.frame_lengths) for item in tokens] if self.max_frame_length > 1 else None
-        return [wave.cpu().numpy() for wave in self.model.synthesize(latent, lengths)]
+        with self._fusing(sum(latent.lengths) / self.frame_rate):
+            return [wave.cpu().numpy() for wave in self.model.synthesize(latent, lengths)]
+
+    def _fusing(self, seconds: float) -> AbstractContextManager[None]:
+        return fast_kernels() if not self.concurrent and seconds >= FUSED_SECONDS else nullcontext()

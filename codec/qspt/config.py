@@ -151,6 +151,7 @@ class InferenceOptions(Settings):
 
     shared_boundaries: bool = False
     threshold: float | None = Field(default=None, ge=-1, le=1)
+    precision: Literal["fp32", "bf16"] = "fp32"  # Of encoding. The quantizers and decoding stay in fp32.
     # Where the frozen parts are now. They must hold the weights that the codec was trained with.
     semantic_encoder: str | None = None
     waveform: str | None = None

@@ -18,7 +18,7 @@ class SemanticEncoder(nn.Module, ABC):
     frame_rate: float
 
     def prepare(self, wave: np.ndarray, sample_rate: int) -> Tensor:
-        """The work done on the CPU, which a loader thread can do ahead. Returns [time, features]."""
+        """The work done on the CPU, which a loader thread can do ahead. Time is dimension 0."""
         with torch.autocast("cpu", enabled=False):
             return self.frontend(resample(wave, sample_rate, SAMPLE_RATE))
 

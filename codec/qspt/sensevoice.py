@@ -15,16 +15,17 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from qspt.codec.qspt.semantic import SAMPLE_RATE, SemanticEncoder
+from qspt.codec.qspt.filterbank import BANDS, STACK, WINDOW, stacked_filterbank
+from qspt.codec.qspt.semantic import SemanticEncoder
 from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.core.errors import require
 from qspt.core.hub import model_file
 from qspt.data.audio import fit_length
 
-FRONTEND = {"fs": SAMPLE_RATE, "window": "hamming", "n_mels": 80, "lfr_m": 7, "lfr_n": 6, "dither": 0.0}
-INPUT_SIZE = 80 * 7
-WINDOW = 400  # Samples in one filterbank frame.
+INPUT_SIZE = BANDS * STACK
+# How much padding may lengthen an item. On a GPU, one more pass costs more than padding does.
+MOST_PADDING = {"cpu": 1.25, "gpu": 2.5}
 PUBLISHED_SHAPE = {
     "output_size": 512,
     "attention_heads": 4,
@@ -54,13 +55,12 @@ class SenseVoice(SemanticEncoder):
         self.embed = nn.Embedding(16, INPUT_SIZE)
         self.encoder = classes.SenseVoiceEncoderSmall(INPUT_SIZE, tp_blocks=0, **shape)
         self.encoder.tp_norm = nn.Identity()
-        self.filterbank = frontends.WavFrontend(cmvn_file, **FRONTEND)
-        if cmvn_file is None:
-            # Roughly speech's log energies, so that random layers get input of the usual size.
-            self.filterbank.cmvn = torch.tensor([[-12.0], [0.2]]).repeat(1, INPUT_SIZE)
-        if self.filterbank.cmvn.shape != (2, INPUT_SIZE):
+        # Without a file, roughly speech's log energies, so that random layers get input of the usual size.
+        usual = torch.tensor([[-12.0], [0.2]]).repeat(1, INPUT_SIZE)
+        cmvn = usual if cmvn_file is None else frontends.load_cmvn(cmvn_file)
+        if cmvn.shape != (2, INPUT_SIZE):
             raise ValueError(f"am.mvn does not hold {INPUT_SIZE} shifts and scales")
-        self.register_buffer("cmvn", self.filterbank.cmvn)  # So that it counts among the weights.
+        self.register_buffer("cmvn", cmvn)
 
     @classmethod
     def from_pretrained(cls, model: str) -> "SenseVoice":
@@ -76,18 +76,21 @@ class SenseVoice(SemanticEncoder):
         return built
 
     def frontend(self, wave: np.ndarray) -> Tensor:
-        samples = torch.tensor(fit_length(wave, max(len(wave), WINDOW)))
-        return self.filterbank(samples[None], [len(samples)])[0][0]
+        return torch.from_numpy(np.require(fit_length(wave, max(len(wave), WINDOW)), requirements="W"))
 
     @torch.no_grad()
     def forward(self, prepared: Sequence[Tensor]) -> list[Tensor]:
         prompt = self.embed.weight[PROMPT_ROWS]
-        features: dict[int, Tensor] = {}
-        for group in _similar_lengths([len(item) for item in prepared]):
-            batch = Padded.of([torch.cat([prompt, prepared[n].to(prompt)]) for n in group])
+        waves, features = [wave.to(prompt) for wave in prepared], dict[int, Tensor]()
+        for group in _similar_lengths(list(map(len, waves)), MOST_PADDING["cpu" if prompt.is_cpu else "gpu"]):
+            stacks = stacked_filterbank(Padded.of([waves[n] for n in group]))
+            normalized = (stacks.values + self.cmvn[0]) * self.cmvn[1]
+            batch = Padded(
+                torch.cat([prompt.expand(len(group), -1, -1), normalized], dim=1),
+                [len(prompt) + length for length in stacks.lengths],
+            )
             output, _ = self.encoder(batch.values, batch.counts()[:, 0])
-            for n, item in zip(group, batch.holding(output).items()):
-                features[n] = item[len(PROMPT_ROWS) :].to(prompt.dtype)
+            features.update(zip(group, stacks.holding(output[:, len(prompt) :].to(prompt.dtype)).items()))
         return [features[n] for n in range(len(prepared))]
 
 
@@ -104,11 +107,11 @@ def _contained_import() -> Iterator[None]:
         logging.root.removeHandler(placeholder)
 
 
-def _similar_lengths(lengths: list[int]) -> Iterator[list[int]]:
-    """Positions in `lengths`, in groups that padding lengthens by at most a quarter."""
+def _similar_lengths(lengths: list[int], ratio: float) -> Iterator[list[int]]:
+    """Positions in `lengths`, in groups that padding lengthens by at most `ratio`."""
     group: list[int] = []
     for n in sorted(range(len(lengths)), key=lengths.__getitem__):
-        if group and lengths[n] > 1.25 * lengths[group[0]]:
+        if group and lengths[n] > ratio * lengths[group[0]]:
             yield group
             group = []
         group.append(n)

@@ -13,6 +13,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from qspt.core.counting import ceil_div
 
+LENGTH_BITS = 5  # On a GPU, a packed length is rounded up to this many binary digits.
+
 
 def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
@@ -74,7 +76,10 @@ class Packing:
     def plan(cls, items: Sequence[Tensor], gap: int, align: int = 1) -> "Packing":
         """For items of shape [n, time, ...]. Each starts at a multiple of `align`, the stride to come."""
         lengths = tuple(item.shape[1] for item in items)
-        return cls(lengths, tuple(ceil_div(n + gap, align) * align for n in lengths), items[0].device)
+        slots = [ceil_div(n + gap, align) for n in lengths]
+        if not items[0].is_cpu:  # cuDNN plans anew for each length, so only a few may occur.
+            slots[-1] += -sum(slots) % (1 << max(sum(slots).bit_length() - LENGTH_BITS, 0))
+        return cls(lengths, tuple(n * align for n in slots), items[0].device)
 
     def downsampled(self, stride: int) -> "Packing":
         lengths = tuple(ceil_div(n, stride) for n in self.lengths)

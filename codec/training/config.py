@@ -107,6 +107,8 @@ class TrainSettings(Settings):
     text: TextSettings
     discriminators: DiscriminatorSettings
     feature_decoder_blocks: NonNegativeInt = 2
+    # How far the latent loss follows the frozen decoder's sensitivity. 0 weighs all directions the same.
+    sensitivity_power: float = Field(0.5, ge=0, le=1)
     data: DataSettings
     features: FeatureSettings | None = None
     optimizer: OptimizerSettings

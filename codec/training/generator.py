@@ -38,7 +38,9 @@ class Generator(nn.Module):
         super().__init__()
         weights, shape = settings.loss, model.config.transformer
         self.model, self.weights = model, weights
-        self.latent_loss = LatentLoss(model.waveform.width) if weights.latent else None
+        self.latent_loss = (
+            LatentLoss(model.waveform.width, settings.sensitivity_power) if weights.latent else None
+        )
         self.mel_loss = MelLoss(model.waveform.sample_rate)
         self.recent_usage = RecentUsage(model.codebook_sizes)
         self.text_decoder, self.feature_decoder = None, None

@@ -40,15 +40,16 @@ def decoder_sensitivity(pair: WaveformPair, latents: Sequence[Tensor]) -> Tensor
 class LatentLoss(nn.Module):
     """Each item's squared error in F^a, as a share of F^a's variance, [batch].
 
-    With acoustic streams, the error in each direction counts by the square root of the decoder's sensitivity.
+    With acoustic streams, the error in each direction counts by the decoder's sensitivity to the `power`.
     With the first stream alone all count the same, since words lie in quiet directions too.
     """
 
     audible: Tensor
     variance: Tensor
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, power: float) -> None:
         super().__init__()
+        self.power = power
         self.register_buffer("audible", torch.eye(width))
         self.register_buffer("variance", torch.ones(()))
 
@@ -57,7 +58,8 @@ class LatentLoss(nn.Module):
         if not variances.any():
             raise InputError("the training audio has no variety: it may be silent")
         values, directions = torch.linalg.eigh(sensitivity)
-        weighting = (directions * (values / values.mean().clamp(min=1e-30) + FLOOR) ** 0.25).to(frames)
+        relative = values / values.mean().clamp(min=1e-30) + FLOOR
+        weighting = (directions * relative ** (self.power / 2)).to(frames)
         self.variance.copy_(variances.mean())
         self.audible.copy_(
             weighting * (self.variance / (frames @ weighting).var(0, correction=0).mean()).sqrt()

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -24,6 +24,13 @@ def plain_text(text: str) -> str:
     text = _OUTER_APOSTROPHE.sub(" ", normalize_text(text))
     kept = (" " if c != "'" and unicodedata.category(c).startswith("P") else c for c in text)
     return " ".join("".join(kept).split())
+
+
+def corpus_wer(references: Sequence[str], hypotheses: Sequence[str]) -> float:
+    """The column `wer` for texts that are at hand."""
+    import jiwer
+
+    return 100 * jiwer.wer(list(map(plain_text, references)), list(map(plain_text, hypotheses)))
 
 
 class Wer(Metric):

@@ -17,7 +17,7 @@ from qspt.eval.settings import Scoring
 if TYPE_CHECKING:
     from qspt.slm import Sampling, SpeechLM
 
-BATCH_SECONDS = 240.0  # Of recordings. The model splits this further if it needs to.
+BATCH_SECONDS = 1800.0  # Of recordings: enough rows for the model to refill its batch from.
 
 
 def evaluate_slm(
@@ -89,8 +89,7 @@ def _transcribe(run: Evaluation, model: "SpeechLM", wer: Wer) -> tuple[dict[str,
     for batch in run.recordings.batches(todo, "transcribe", BATCH_SECONDS):
         waves, causes = read_waves(batch, rate)
         scores |= {row.id: wer.failed(cause, row.text or "") for row, cause in causes.items()}
-        tokens = [model.codec.encode([wave], rate, n_q=1)[0] for wave in waves.values()]
-        for row, transcript in zip(waves, model.transcribe_tokens(tokens), strict=True):
+        for row, transcript in zip(waves, model.transcripts(list(waves.values()), rate), strict=True):
             run.journal.put(key(row), transcript._asdict())
     notes = {row: run.journal.get(key(row)) for row in run.rows if row.id not in scores}
     scores |= {row.id: wer.scores(note["text"], row.text or "") for row, note in notes.items()}

@@ -21,9 +21,8 @@ def run(args: argparse.Namespace) -> int:
     dataset = TokenDataset(args.tokens, args.split)
 
     from qspt.codec import load_recorded_codec
-    from qspt.codec.batches import BATCH_SECONDS
     from qspt.codec.resynthesis import decode_dataset
 
     codec = load_recorded_codec(dataset.info.codec, args.codec, **codec_options(args))
-    failures = decode_dataset(dataset, codec, args.out, args.n_q, args.batch_seconds or BATCH_SECONDS)
+    failures = decode_dataset(dataset, codec, args.out, args.n_q, args.batch_seconds)
     return exit_status(failures, args.out)

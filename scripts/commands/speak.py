@@ -13,6 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("text", metavar="TEXT", help="what to say, in quotes")
     add_codec(parser, recorded=True)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .wav file to write")
+    parser.add_argument("--voice", metavar="AUDIO", help="a few seconds of the voice to speak in")
     parser.add_argument("--temperature", metavar="T", help="0 takes the likeliest code (default: 0.7)")
     parser.add_argument("--top-k", metavar="K", help="sample among this many codes (default: 30)")
     parser.add_argument("--seed", metavar="N", help="another seed gives another reading (default: 0)")
@@ -23,18 +24,21 @@ def run(args: argparse.Namespace) -> int:
 
     from qspt.core.config import build_settings
     from qspt.core.progress import log
-    from qspt.data.audio import write_wav
-    from qspt.slm.model import Sampling, SpeechLM, speakable
+    from qspt.data.audio import audio_duration, write_wav
+    from qspt.slm import Sampling, SpeechLM
+    from qspt.slm.token_model import speakable
 
     given = {key: value for key in Sampling.model_fields if (value := getattr(args, key)) is not None}
     sampling = build_settings(Sampling, given, "sampling")
     speakable(args.text)
+    if args.voice is not None:
+        audio_duration(args.voice)  # Finds a missing or unreadable file before the model loads.
     model = SpeechLM.from_pretrained(args.model, args.codec, **codec_options(args))
-    [speech] = model.speak([args.text], sampling)
+    [speech] = model.speak([args.text], sampling, args.voice)
     write_wav(args.out, speech.wave, speech.sample_rate)
     log.info("Wrote %.1f s to %s", len(speech.wave) / speech.sample_rate, args.out)
     if speech.stop_reason == "length":
-        log.warning("The speech was cut off at its length cap. Try another --seed or a shorter text.")
+        log.warning("The speech was cut off at its length cap. Try another --seed.")
     return 0
 
 

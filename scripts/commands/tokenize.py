@@ -34,11 +34,10 @@ def run(args: argparse.Namespace) -> int:
     corpus = open_source(args, args.source)
 
     from qspt.codec import load_codec
-    from qspt.codec.batches import BATCH_SECONDS
     from qspt.codec.dump import Worker, dump_tokens
     from qspt.core.device import use_own_gpu
 
     use_own_gpu()
     codec = load_codec(args.codec, **codec_options(args))
-    batch_seconds, worker = args.batch_seconds or BATCH_SECONDS, Worker.launched(*args.shard)
-    return exit_status(dump_tokens(corpus, codec, args.out, args.n_q, batch_seconds, worker), args.out)
+    worker = Worker.launched(*args.shard)
+    return exit_status(dump_tokens(corpus, codec, args.out, args.n_q, args.batch_seconds, worker), args.out)

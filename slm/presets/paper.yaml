@@ -10,3 +10,4 @@ optim:
   decay_steps: 20000
 loop:
   steps: 20000
+  fast_kernels: true

@@ -1,4 +1,9 @@
 import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +13,7 @@ from qspt.codec import Codec, Tokens
 from qspt.data.token_dataset import DatasetInfo, TokenRow, describe_split, write_metadata, write_shard
 from qspt.scripts.cli import main
 
+SCRIPTS = Path(__file__).parents[2] / "scripts"
 TEXTS = ["One two", "three", "four five six", "seven <|end|> eight", "naïve café", "two one"]
 # Small enough to train in a moment, and without noise, so that it can learn rows by heart.
 SMALL = [
@@ -25,12 +31,16 @@ class LevelCodec(Codec):
         self.max_frame_length = int(max_frame_length)
 
     def encode_waves(self, waves, n_q):
+        waves = [np.pad(wave, (0, -len(wave) % 4)) for wave in waves]
         levels = [np.rint(wave.reshape(-1, 4).T * 64).astype(np.int64) for wave in waves]
         return [Tokens(rows[:3], None, rows[3] if self.max_frame_length > 1 else None) for rows in levels]
 
     def decode_tokens(self, tokens):
         lengths = [np.ones(t.codes.shape[1]) if t.frame_lengths is None else t.frame_lengths for t in tokens]
         return [np.vstack([t.codes, length]).T.ravel() / 64 for t, length in zip(tokens, lengths)]
+
+    def code_vectors(self):
+        return [torch.arange(size)[:, None] for size in self.codebook_sizes]
 
     def weights(self):
         return {}
@@ -68,7 +78,9 @@ def make_tokens(level_codec):
             frames = 1 + 5 * number % 9
             codes = np.stack([generator.integers(size, size=frames) for size in codec.codebook_sizes[:n_q]])
             lengths = generator.integers(max_frame_length, size=frames) + 1 if max_frame_length > 1 else None
-            rows.append(TokenRow(str(number), text, None, frames / 10, Tokens(codes, 4 * frames, lengths)))
+            rows.append(
+                TokenRow(str(number), text, "ab"[number % 2], frames / 10, Tokens(codes, 4 * frames, lengths))
+            )
         described = {}
         for split in splits:
             write_shard(folder / f"{split}.parquet", rows)
@@ -162,3 +174,31 @@ def pretrained():
 @pytest.fixture(scope="session")
 def metrics():
     return lambda folder: [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+@pytest.fixture(scope="session")
+def launch():
+    """`accelerate launch scripts/train_slm.py`, with a shipped config's name or a list of options."""
+
+    def run(config, *words, processes=2, script=SCRIPTS / "train_slm.py", wait=True):
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            port = free.getsockname()[1]
+        options = (
+            ["--config_file", SCRIPTS / "accelerate" / f"{config}.yaml"]
+            if isinstance(config, str)
+            else config
+        )
+        command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", processes]
+        command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, *options, script, *words]
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # DeepSpeed runs ninja.
+        process = subprocess.Popen(
+            list(map(str, command)), env={**os.environ, "PATH": path}, stderr=subprocess.PIPE, text=True
+        )
+        if not wait:
+            return process
+        _, err = process.communicate(timeout=600)
+        assert process.returncode == 0, err
+        return err
+
+    return run

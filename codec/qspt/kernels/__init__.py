@@ -1,8 +1,8 @@
 """All optional acceleration of training, behind one switch. Results are the same up to rounding."""
 
-from qspt.codec.qspt.kernels.allocator import keep_freed_memory
 from qspt.codec.qspt.kernels.dispatch import convolve
 from qspt.codec.qspt.kernels.geometry import Geometry
-from qspt.codec.qspt.kernels.switch import fast_kernels, fused
+from qspt.core.allocator import keep_freed_memory
+from qspt.core.compiling import fast_kernels, fused
 
 __all__ = ["Geometry", "convolve", "fast_kernels", "fused", "keep_freed_memory"]

@@ -5,7 +5,7 @@ from torch import Tensor
 from qspt.codec.qspt.kernels import winograd
 from qspt.codec.qspt.kernels.blocked import BlockedConvolution
 from qspt.codec.qspt.kernels.geometry import Geometry
-from qspt.codec.qspt.kernels.switch import is_enabled
+from qspt.core.compiling import is_enabled
 from qspt.core.onednn import runs_on_onednn
 
 # Below these sizes, Winograd's extra passes over memory cost more than the products that it saves.

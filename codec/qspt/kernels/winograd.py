@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from qspt.codec.qspt.kernels.geometry import Geometry
-from qspt.codec.qspt.kernels.switch import fused
+from qspt.core.compiling import fused
 from qspt.core.counting import ceil_div
 from qspt.core.onednn import product
 

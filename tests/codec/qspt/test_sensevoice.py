@@ -83,7 +83,7 @@ def test_the_features_are_funasrs_own_below_its_top_layers(
         funasr_model.inference([torch.tensor(wave)], tokenizer=Silent(), frontend=frontend, device="cpu")
     [made] = features(encoder, [wave])
     assert len(made) == (samples - 400) // 960 + 1
-    assert_close(made, heard[0][0, 4:])
+    assert_close(made, heard[0][0, 4:], rtol=0, atol=1e-4)  # Two filterbanks, each in float32.
 
 
 def test_a_padded_batch_gives_the_features_of_single_files(encoder, make_wave):

@@ -26,7 +26,7 @@ def test_sensitivity_follows_what_the_decoder_makes_audible():
 
 def test_the_loss_is_a_share_of_variance_and_is_weighted_only_with_acoustic_streams():
     torch.manual_seed(0)
-    frames, loss = 3 * torch.randn(20_000, 2), LatentLoss(2)
+    frames, loss = 3 * torch.randn(20_000, 2), LatentLoss(2, 0.5)
     loss.fit(frames, torch.diag(torch.tensor([1.98, 0.02])).double())
     weights = torch.tensor([2.0, 0.04]).sqrt()  # With the floor.
     weights /= weights.mean()

@@ -1,4 +1,4 @@
-"""The switch, and the compilation of elementwise work."""
+"""The switch for optional acceleration, and the compilation of elementwise work."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,7 +46,8 @@ def fused(function: Callable[..., Result]) -> Callable[..., Result]:
         except torch._dynamo.exc.BackendCompilerFailed as error:
             raise InputError(
                 f"torch.compile failed ({first_line(error.inner_exception)}). It needs a C++ compiler and "
-                "Python's headers. To train without it, add loop.fast_kernels=false."
+                "Python's headers. To do without it, set TORCH_COMPILE_DISABLE=1, or train with "
+                "loop.fast_kernels=false."
             ) from error
 
     return run

@@ -1,0 +1,113 @@
+"""Time greedy ASR and TTS of a test set against a plain batched, cached loop, at the same batch size.
+
+    python benchmarks/slm_generation.py SOURCE --lm smol --rows 96 --batch 32
+    python benchmarks/slm_generation.py SOURCE --lm 4b --rows 512 --batch 128
+
+The speech heads are random, so each row runs to the length of its real transcript or recording. `sorted`
+batches prompts of similar length. `kernels` also gets qspt's kernels. A CPU runs float32, and a GPU bf16.
+"""
+
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import torch
+from plain_slm import generate_batch
+from slm_data import paper_settings, parser_for, token_dataset
+
+from qspt.core.compiling import fast_kernels
+from qspt.core.device import default_device
+from qspt.core.onednn import use_onednn
+from qspt.data.text import normalize_text
+from qspt.slm import Sampling
+from qspt.slm.backbone import build_backbone
+from qspt.slm.examples import transcripts
+from qspt.slm.generation import Request, generate_speech, generate_text
+from qspt.slm.kernels import lean_kernels
+from qspt.slm.layout import Layout
+from qspt.slm.network import SpeechNetwork
+
+ARMS = ("plain", "sorted", "kernels", "qspt")
+GPU = torch.cuda.is_available()
+
+
+def build(args, folder):
+    """The network, and each task's requests."""
+    data, (settings, random_init) = (
+        token_dataset(args.source, folder / "tokens"),
+        paper_settings(args.lm, folder),
+    )
+    dtype = torch.bfloat16 if GPU else torch.float32
+    torch.manual_seed(0)
+    with default_device():
+        lm, tokenizer = build_backbone(settings, transcripts(data, "lower"), random_init, dtype)
+        layout = Layout(codebook_sizes=data.codebook_sizes, text_end=sys.maxsize)
+        network = SpeechNetwork(lm, layout).eval()
+    network.init_speech_weights()
+    for head in network.audio_heads:
+        head.reset_parameters()
+    network.audio_heads[0].bias.data[layout.speech_end] = -1e4
+    network.cast(dtype)
+    rows = list(data)
+    rows = [rows[n] for n in np.random.default_rng(0).permutation(len(rows))[: args.rows]]
+    pairs = list(
+        zip(tokenizer.encode([normalize_text(row.text) for row in rows]), (r.tokens.codes for r in rows))
+    )
+    return network, {
+        "ASR": [Request(layout.asr_prompt(codes), len(text)) for text, codes in pairs],
+        "TTS": [Request(layout.tts_prompt(text), codes.shape[1]) for text, codes in pairs],
+    }
+
+
+def run(arm, network, requests, speech, size):
+    if arm == "qspt" and speech:
+        return [result.values for result in generate_speech(network, requests, Sampling(temperature=0), size)]
+    if arm == "qspt":
+        return [result.values for result in generate_text(network, requests, sys.maxsize, size)]
+    order, results = list(range(len(requests))), {}
+    if arm != "plain":
+        order.sort(key=lambda place: -len(requests[place].prompt))
+    with ExitStack() as stack:
+        if arm == "kernels":
+            stack.enter_context(lean_kernels())
+            stack.enter_context(fast_kernels(GPU))
+        for start in range(0, len(order), size):
+            places = order[start : start + size]
+            results.update(zip(places, generate_batch(network, [requests[n] for n in places], speech)))
+    return [results[place] for place in range(len(requests))]
+
+
+def main():
+    parser = parser_for(__doc__)
+    parser.add_argument("--rows", type=int, default=96)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        network, tasks = build(args, Path(temporary))
+    torch.backends.cuda.enable_cudnn_sdp(
+        False
+    )  # It plans for each new length, which would slow the baseline.
+    print("| Arm | Warm-up | ASR | TTS | Both | Rows equal to the first arm's |\n|---|---|---|---|---|---|")
+    first = None
+    for arm in sorted(args.arms, key=ARMS.index):
+        if arm in ("kernels", "qspt"):
+            use_onednn(network)
+        jobs = [([Request(r.prompt[-8:], 2) for r in tasks["TTS"][: args.batch]], True)]
+        jobs += [(requests, task == "TTS") for task, requests in tasks.items()]
+        times, outputs = [], []
+        for requests, speech in jobs:
+            start = time.perf_counter()
+            outputs.append(run(arm, network, requests, speech, args.batch))
+            times.append(time.perf_counter() - start)
+        first = first or outputs[1] + outputs[2]
+        equal = sum(map(np.array_equal, first, outputs[1] + outputs[2]))
+        cells = " | ".join(f"{seconds:.1f} s" for seconds in (*times, sum(times[1:])))
+        print(f"| {arm} | {cells} | {equal} of {len(first)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

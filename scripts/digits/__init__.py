@@ -1,0 +1,1 @@
+"""A recipe that shows a speech LM learning ASR and TTS from real speech, on a CPU."""

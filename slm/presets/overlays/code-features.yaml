@@ -1,0 +1,2 @@
+# Tables and heads that follow from the codec's own code vectors.
+code_features: 128
