@@ -2,8 +2,8 @@
 
     python benchmarks/gpu_dump.py SOURCE [--hours 50]
 
-SOURCE's files are listed again and again, up to `--hours`. `qspt tokenize` is timed as a whole process, first on
-`--baseline-hours`, which also fills the compiler's cache. The baseline is timed with its model already loaded.
+SOURCE's files are listed again and again, up to `--hours`. `qspt tokenize` is timed as a whole process, first
+on `--baseline-hours`, which also fills the compiler's cache. The baseline is timed with its model loaded.
 """
 
 import argparse
@@ -71,8 +71,9 @@ def main():
                 runs[size] = timed([*QSPT, *words, "--out", folder / f"{precision}-{size}"])
             (little, _), (much, memory) = runs.values()
             print(
-                f"{precision}: plain {short / plain:.0f}x real time. qspt {little:.0f} s for {short / 3600:.1f} h and "
-                f"{much:.0f} s for {long / 3600:.0f} h ({long / much:.0f}x real time, {memory:.1f} GB on the host); "
+                f"{precision}: plain {short / plain:.0f}x real time. "
+                f"qspt {little:.0f} s for {short / 3600:.1f} h and {much:.0f} s for {long / 3600:.0f} h "
+                f"({long / much:.0f}x real time, {memory:.1f} GB on the host); "
                 f"{agreement(folder / f'{precision}-short', exact)}",
                 flush=True,
             )

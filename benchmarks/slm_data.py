@@ -1,4 +1,4 @@
-"""What both speech-LM benchmarks run on: a corpus's text and lengths, with random codes in the paper's format."""
+"""What the speech-LM benchmarks run on: a corpus's text and lengths, with random codes in Q-SPT's format."""
 
 import argparse
 import json

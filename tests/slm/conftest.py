@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from qspt.codec import Codec, Tokens
 from qspt.data.token_dataset import DatasetInfo, TokenRow, describe_split, write_metadata, write_shard
@@ -66,27 +67,38 @@ def level_codec(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def make_tokens(level_codec):
-    """Write a token dataset of random codes for `texts`, and return its folder."""
+def write_tokens(level_codec):
+    """Write rows as a token dataset of `LevelCodec`, and return its folder."""
+
+    def write(folder, rows, splits=("train",), max_frame_length=4):
+        codec, described = LevelCodec(max_frame_length), {}
+        codec.name = level_codec
+        for split in splits:
+            write_shard(folder / f"{split}.parquet", rows)
+            described[split] = describe_split(folder, [folder / f"{split}.parquet"])
+        n_q = len(rows[0].tokens.codes)
+        write_metadata(folder, DatasetInfo(source="levels", codec=codec.record(), n_q=n_q, splits=described))
+        return folder
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def make_tokens(write_tokens):
+    """The same, with random codes for `texts`."""
 
     def make(folder, texts=TEXTS, splits=("train",), max_frame_length=4, n_q=3, seed=0):
-        codec = LevelCodec(max_frame_length)
-        codec.name = level_codec
-        generator = np.random.default_rng(seed)
-        rows = []
+        generator, rows = np.random.default_rng(seed), []
         for number, text in enumerate(texts):
             frames = 1 + 5 * number % 9
-            codes = np.stack([generator.integers(size, size=frames) for size in codec.codebook_sizes[:n_q]])
+            codes = np.stack(
+                [generator.integers(size, size=frames) for size in LevelCodec.codebook_sizes[:n_q]]
+            )
             lengths = generator.integers(max_frame_length, size=frames) + 1 if max_frame_length > 1 else None
             rows.append(
                 TokenRow(str(number), text, "ab"[number % 2], frames / 10, Tokens(codes, 4 * frames, lengths))
             )
-        described = {}
-        for split in splits:
-            write_shard(folder / f"{split}.parquet", rows)
-            described[split] = describe_split(folder, [folder / f"{split}.parquet"])
-        write_metadata(folder, DatasetInfo(source="levels", codec=codec.record(), n_q=n_q, splits=described))
-        return folder
+        return write_tokens(folder, rows, splits, max_frame_length)
 
     return make
 
@@ -177,20 +189,47 @@ def metrics():
 
 
 @pytest.fixture(scope="session")
-def launch():
-    """`accelerate launch scripts/train_slm.py`, with a shipped config's name or a list of options."""
+def assert_same_run(metrics):
+    """Adam hides a gradient's scale, so the logged gradient norms must agree as well as the weights."""
 
-    def run(config, *words, processes=2, script=SCRIPTS / "train_slm.py", wait=True):
+    def check(first, second):
+        one, other = (
+            {name: x for file in folder.glob("*.safetensors") for name, x in load_file(file).items()}
+            for folder in (first, second)
+        )
+        assert one.keys() == other.keys()
+        # A step moves a weight by about 1e-3. Adam magnifies rounding where a gradient is 0, hence the mean.
+        assert torch.cat([(one[name] - other[name]).ravel() for name in one]).abs().mean() < 1e-7
+        for ours, theirs in zip(metrics(first), metrics(second), strict=True):
+            ours = {name: value for name, value in ours.items() if "second" not in name}
+            assert ours == pytest.approx({name: theirs[name] for name in ours}, rel=1e-4)
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def free_port():
+    def find():
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
-            port = free.getsockname()[1]
+            return free.getsockname()[1]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def launch(free_port):
+    """`accelerate launch scripts/train_slm.py`, with a shipped config's name or a list of options."""
+
+    def run(config, *words, processes=2, port=None, rank=0, wait=True):
         options = (
             ["--config_file", SCRIPTS / "accelerate" / f"{config}.yaml"]
             if isinstance(config, str)
             else config
         )
         command = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", processes]
-        command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, *options, script, *words]
+        command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port or free_port()]
+        command += ["--machine_rank", rank, *options, SCRIPTS / "train_slm.py", *words]
         path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # DeepSpeed runs ninja.
         process = subprocess.Popen(
             list(map(str, command)), env={**os.environ, "PATH": path}, stderr=subprocess.PIPE, text=True

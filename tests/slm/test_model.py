@@ -52,6 +52,7 @@ def test_commands_give_a_row_back_in_new_processes(model, rows, level_codec, tmp
 def test_validation_loss_is_logged_by_task(memorised, metrics):
     last = metrics(memorised)[-1]
     assert last["valid/asr_loss"] < 0.1 and last["valid/tts_loss"] < 0.1
+    assert last["valid/asr_wer"] == 0
 
 
 def test_caps_follow_the_input_and_commands_report_them(qspt, model, level_codec, tmp_path):
@@ -73,6 +74,7 @@ def test_caps_follow_the_input_and_commands_report_them(qspt, model, level_codec
 
 def test_generation_stays_within_the_lms_positions(model):
     model.network.lm.config.max_position_embeddings = 12
+    model.config = model.config.model_copy(update={"longest_text": 99})
     model.network.audio_heads[0].bias.data[model.config.layout.speech_end] = -1e4
     [speech] = model.speak(["two"])
     assert (speech.tokens.codes.shape[1], speech.stop_reason) == (6, "length")

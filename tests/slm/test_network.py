@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -7,10 +10,14 @@ from transformers import AutoConfig, Qwen3_5ForConditionalGeneration
 
 from qspt.slm import Sampling
 from qspt.slm.backbone import lm_from_config, published_shape
+from qspt.slm.batches import count_targets
 from qspt.slm.delay import EMPTY, apply_delay
 from qspt.slm.generation import Request, generate_speech, generate_text
+from qspt.slm.kernels import lean_kernels
 from qspt.slm.layout import SPEECH, TEXT, pad
+from qspt.slm.trainer import joint_loss
 
+PLAIN = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "plain_slm.py"))
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = {"vocab_size": 64, "hidden_size": 32, "num_hidden_layers": 2, "initializer_range": 0.3}
 OTHERS = {
@@ -18,6 +25,8 @@ OTHERS = {
     # Scaled embeddings, capped logits and a sliding window.
     "gemma2": {"intermediate_size": 32, "head_dim": 8, "final_logit_softcapping": 2.0, "sliding_window": 4},
     "mamba": {},  # No attention at all.
+    "qwen2": {"intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 4},
+    "qwen3": {"intermediate_size": 32, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 8},
 }
 
 
@@ -64,7 +73,7 @@ def test_batched_loss_equals_a_plain_loop_over_samples(network):
             for position, target in enumerate(targets[:, TEXT + head]):
                 if target != EMPTY:
                     expected[head] -= F.log_softmax(logits[position], dim=0)[target]
-    with torch.no_grad():
+    with torch.no_grad(), lean_kernels():
         sums = network(*(torch.from_numpy(pad(part)) for part in zip(*samples)))
     torch.testing.assert_close(sums, expected, rtol=1e-4, atol=0)
 
@@ -93,6 +102,45 @@ def test_batched_cached_speech_is_each_prompts_likeliest(network):
         for stream, (logits, size) in enumerate(zip(heads, layout.stream_sizes)):
             likeliest = logits[len(request.prompt) - 1 + stream :, :size].argmax(-1)
             assert codes[stream].tolist() == likeliest[: codes.shape[1]].tolist()
+
+
+@pytest.mark.parametrize("size", [1, 4, 9])
+def test_rows_that_refill_a_batch_get_what_the_plain_loop_gives(
+    qwen_checkpoint, pretrained, make_network, monkeypatch, size
+):
+    monkeypatch.setattr("qspt.slm.decoding.slots.COLUMNS", 8)
+    network, random = make_network(pretrained(qwen_checkpoint)[0], text_end=999), np.random.default_rng(0)
+    layout, sizes = network.layout, random.integers(1, 12, (14, 2)).tolist()
+    network.audio_heads[0].bias.data[layout.speech_end] = -1e4
+    asr = [Request(layout.asr_prompt(random.integers(9, size=(1, count))), cap) for count, cap in sizes]
+    tts = [Request(layout.tts_prompt(random.integers(300, size=count)), cap) for count, cap in sizes]
+    expected = PLAIN["generate_batch"](network, asr, False) + PLAIN["generate_batch"](network, tts, True)
+    rows = []
+    network.lm.register_forward_pre_hook(
+        lambda _, __, given: rows.append(given["inputs_embeds"].shape[:2]), with_kwargs=True
+    )
+    made = generate_text(network, asr, 320, size) + generate_speech(
+        network, tts, Sampling(temperature=0), size
+    )
+    assert [result.values.tolist() for result in made] == [values.tolist() for values in expected]
+    steps = [count for count, positions in rows if positions == 1]
+    assert max(steps) <= size and sum(steps) == sum(
+        2 * cap + 2 for _, cap in sizes
+    )  # None for a finished row.
+    if size == 4:  # Without refilling, these batches would be under two thirds full.
+        assert np.mean(steps) > 0.8 * size
+
+
+def test_the_benchmarks_extended_vocabulary_has_the_same_loss(qwen_checkpoint, pretrained, make_network):
+    network = make_network(pretrained(qwen_checkpoint)[0])
+    for table, head in zip(network.audio_tables, network.audio_heads):
+        head.weight, head.bias = table.weight, None  # As the LM ties its own.
+    layout = network.layout
+    samples = [build(*row) for row in examples(layout) for build in (layout.asr_sample, layout.tts_sample)]
+    batch = PLAIN["collate"](samples)
+    with lean_kernels():
+        ours = joint_loss(network(*batch.values()) / torch.tensor(count_targets(samples)), 1)
+    torch.testing.assert_close(ours, PLAIN["ExtendedLM"](network)(**batch)["loss"])
 
 
 def test_sampled_speech_does_not_depend_on_its_batch(network):

@@ -56,7 +56,7 @@ def test_processes_make_equally_many_passes_and_score_each_sample_once(lengths, 
     shares = [micro_batches(samples, size, rank, processes) for rank in range(processes)]
     assert len({len(share) for share in shares}) == 1
     groups = [group for one_pass in zip(*shares) for group in one_pass]
-    assert all(1 <= len(group) <= size for group in groups)
+    assert all(1 <= len(group) * len(group[0].inputs) <= size * (max(lengths) + 3) for group in groups)
     scored = [sample for group in groups for sample in group if count_targets([sample]).any()]
     assert Counter(map(id, scored)) == Counter(map(id, samples))
     assert [len(sample.inputs) - 3 for sample in scored] == sorted(lengths, reverse=True)

@@ -1,22 +1,25 @@
 import json
 import math
-import os
 import shutil
-import socket
-import subprocess
-import sys
+from copy import deepcopy
 from pathlib import Path
 
+import jiwer
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import AutoConfig
 
 from qspt.core.config import load_preset
+from qspt.data.token_dataset import TokenDataset
+from qspt.eval.metrics.wer import plain_text
 from qspt.slm import SpeechLM, describe_model
+from qspt.slm.backbone import lm_from_config, published_shape
+from qspt.slm.layout import Layout
+from qspt.slm.memory import expected_bytes, memory_report
 from qspt.slm.network import SpeechNetwork
+from qspt.slm.optimizer import MasterAdamW, plain_adamw
 from qspt.slm.settings import PRESETS, OptimSettings, TrainSettings
-
-SCRIPT = Path(__file__).parents[2] / "scripts" / "train_slm.py"
 
 
 @pytest.fixture
@@ -24,17 +27,6 @@ def train(qspt, tokens, small):
     return lambda out, *words, data=tokens: qspt(
         "train-slm", "tiny", "--data", data, "--out", out, *small, *words
     )
-
-
-def assert_same_run(first, second, metrics):
-    """Adam hides a gradient's scale, so the logged gradient norms must agree as well as the weights."""
-    one, other = (load_file(folder / "model.safetensors") for folder in (first, second))
-    assert one.keys() == other.keys()
-    # A step moves a weight by about 1e-3. Adam magnifies rounding where a gradient is 0, hence the mean.
-    assert torch.cat([(one[name] - other[name]).ravel() for name in one]).abs().mean() < 1e-7
-    for ours, theirs in zip(metrics(first), metrics(second), strict=True):
-        ours.pop("train/step_seconds", None)
-        assert ours == pytest.approx({name: theirs[name] for name in ours}, rel=1e-4)
 
 
 def test_paper_preset_is_the_papers_recipe():
@@ -46,6 +38,34 @@ def test_paper_preset_is_the_papers_recipe():
         2e-4,
     )
     assert (paper.noise.drop, paper.noise.replace, paper.tts_weight) == (0, 0, 1)
+    assert (paper.lora, paper.code_features, paper.voice) == (None, None, None)
+
+
+def test_the_memory_report_says_which_configs_fit_the_4b():
+    paper = load_preset(TrainSettings, PRESETS, "paper")
+    with torch.device("meta"):
+        layout = Layout(codebook_sizes=(32_768, *[4096] * 7), text_end=0)
+        network = SpeechNetwork(lm_from_config(published_shape(paper.lm)), layout)
+    states = expected_bytes(network, paper, 0, 1)["no DeepSpeed"]
+    assert states == 16 * sum(weight.numel() for weight in network.parameters())
+    expected = expected_bytes(network, paper, 1200, 8)
+    assert "fits zero2.yaml, zero3.yaml, zero3-offload.yaml." in memory_report(expected, "zero2.yaml", 48e9)
+    assert "fits none of them. More GPUs" in memory_report(expected, "zero2.yaml", 8e9)
+
+
+def test_validation_logs_word_errors_and_speech(train, tokens, level_codec, tmp_path, metrics):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    words = ["--steps", 2, "--valid", tokens, "--codec", level_codec, "loop.trackers=[tensorboard]"]
+    status, _, err = train(tmp_path, *words, "loop.valid_clips=2")
+    assert status == 0 and "Expected memory per GPU" in err
+    trained, validated = metrics(tmp_path)
+    assert trained["train/positions_per_second"] > trained["train/samples_per_second"] > 0
+    rows = list(TokenDataset(tokens))
+    heard = SpeechLM.from_pretrained(tmp_path, level_codec).transcribe_tokens([row.tokens for row in rows])
+    texts = [[plain_text(row.text) for row in side] for side in (rows, heard)]
+    assert validated["valid/asr_wer"] == pytest.approx(100 * jiwer.wer(*texts)) != 0
+    assert EventAccumulator(str(tmp_path / "logs" / "qspt")).Reload().Tags()["audio"] == ["tts/0", "tts/1"]
 
 
 def test_rate_warms_up_decays_and_stays():
@@ -66,51 +86,38 @@ def test_first_losses_are_those_of_guessing_each_stream(train, tmp_path, metrics
     assert row["train/loss"] == pytest.approx(row["train/asr_loss"] + 0.5 * sum(guesses.values()) / 4)
 
 
-def test_update_does_not_depend_on_the_micro_batch_size(train, tokens, tmp_path, metrics):
+def test_update_does_not_depend_on_the_micro_batch_size(train, tokens, tmp_path, assert_same_run):
     for size in (3, 16):
         words = ["--steps", 4, "--valid", tokens, "noise.drop=0.2", "loop.log_every=1"]
         assert train(tmp_path / str(size), *words, f"micro_batch_size={size}")[0] == 0
-    assert_same_run(tmp_path / "3", tmp_path / "16", metrics)
+    assert_same_run(tmp_path / "3", tmp_path / "16")
 
 
-@pytest.mark.parametrize(
-    "launcher", [["--multi_gpu"], ["--use_deepspeed", "--zero_stage", "2"]], ids=["ddp", "zero"]
-)
-def test_two_processes_make_one_processes_updates(qspt, qwen_checkpoint, tokens, tmp_path, metrics, launcher):
-    # With one sample in a pass, a rank often holds only ASR while the other holds only TTS.
-    words = [
-        "tiny",
-        "--data",
-        tokens,
-        "--valid",
-        tokens,
-        "--steps",
-        3,
-        f"lm={qwen_checkpoint}",
-        "batch_size=4",
-    ]
-    words += ["optim.warmup_steps=0", "loop.log_every=1", "loop.trackers=[]"]
-    assert qspt("train-slm", *words, "--out", tmp_path / "one")[0] == 0
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    launch = [sys.executable, "-m", "accelerate.commands.launch", *launcher, "--num_processes", 2]
-    launch += ["--main_process_ip", "127.0.0.1", "--main_process_port", port]
-    command = [*launch, SCRIPT, *words, "micro_batch_size=1", "--out", tmp_path / "two"]
-    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # DeepSpeed runs ninja.
-    environment = {**os.environ, "PATH": path}
-    done = subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=600
+def test_recomputed_activations_change_no_update(train, tmp_path, assert_same_run):
+    for recompute in ("true", "false"):
+        assert train(tmp_path / recompute, "--steps", 3, f"recompute={recompute}")[0] == 0
+    assert_same_run(tmp_path / "true", tmp_path / "false")
+
+
+def test_bf16_keeps_updates_that_are_too_small_for_it(make_network):
+    config = AutoConfig.for_model("gpt2", vocab_size=8, n_embd=8, n_layer=1, n_head=1, n_positions=8)
+    low, optim = make_network(lm_from_config(config)), OptimSettings(lr=1e-4, warmup_steps=0, decay_steps=1)
+    exact = deepcopy(low)
+    optimizers = {low: MasterAdamW(low, optim), exact: plain_adamw(exact, optim)}
+    for _ in range(100):
+        for network, optimizer in optimizers.items():
+            for weight in network.parameters():
+                weight.grad = torch.ones_like(weight)
+            optimizer.step()
+    assert low.lm.transformer.ln_f.weight[0] < 1  # One step of 1e-4 from 1 rounds back to 1.
+    assert all(
+        torch.equal(a, b.bfloat16()) for a, b in zip(low.parameters(), exact.parameters(), strict=True)
     )
-    assert done.returncode == 0, done.stderr
-    saved = [path.name for path in (tmp_path / "two" / "checkpoints").rglob("*")]
-    assert "random_states_1.pkl" in saved
-    assert any("zero_pp_rank_1" in name for name in saved) == ("--use_deepspeed" in launcher)
-    assert_same_run(tmp_path / "one", tmp_path / "two", metrics)
 
 
-def test_resume_in_the_middle_of_a_later_epoch_is_exact(train, tmp_path):
-    words = ["batch_size=8", "noise.replace=0.3"]
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_resume_in_the_middle_of_a_later_epoch_is_exact(train, tmp_path, precision):
+    words = ["batch_size=8", "noise.replace=0.3", "voice.seconds=0.3", f"precision={precision}"]
     assert train(tmp_path / "whole", "--steps", 7, *words)[0] == 0
     assert train(tmp_path / "parts", "--steps", 4, *words)[0] == 0
     halfway = describe_model(tmp_path / "parts")
