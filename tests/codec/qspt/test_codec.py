@@ -187,3 +187,13 @@ def test_a_damaged_folder_gets_one_message(name, damage, message, folder, qspt, 
     status, printed, errors = qspt("tokenize", corpus, "--codec", folder, "--out", out)
     assert (status, printed, errors.count("\n")) == (2, "", 1)
     assert message in errors and not out.exists()
+
+
+def test_bf16_is_a_named_setting_that_gives_mostly_the_same_codes(small, make_codec, make_wave, tmp_path):
+    make_codec(small()).save_pretrained(tmp_path)
+    exact, low = load_codec(tmp_path), load_codec(tmp_path, precision="bf16")
+    assert load_codec(tmp_path, precision="fp32").fingerprint == exact.fingerprint != low.fingerprint
+    assert low.record().options == {"precision": "bf16"}
+    [one], [other] = (codec.encode([make_wave(200_000)], 16_000) for codec in (exact, low))
+    assert 0.5 < (one.codes == other.codes).mean() < 1
+    np.testing.assert_array_equal(*(codec.decode([one])[0] for codec in (exact, low)))

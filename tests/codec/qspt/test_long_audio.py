@@ -4,6 +4,7 @@ import torch
 
 from qspt.codec.qspt.config import DacConfig
 from qspt.codec.qspt.dac import DacPair
+from qspt.core.onednn import FEW_USES
 
 
 @pytest.mark.parametrize("overlay", ["", "+similarity-merging"])
@@ -47,7 +48,8 @@ def test_inference_follows_weights_that_change(make_wave):
     for change in (lambda: None, train, lambda: pair.load_state_dict(other)):
         change()
         with torch.inference_mode():
-            ours = pair.encode(waves)
+            early, *_, ours = (pair.encode(waves) for _ in range(FEW_USES + 2))
+        assert torch.equal(early[0], ours[0])  # Before the weights are prepared, and after.
         fresh = DacPair(DacConfig(encoder_width=2, decoder_width=64), 6)
         fresh.load_state_dict(pair.state_dict())
         torch.testing.assert_close(ours, fresh.encode(waves), atol=1e-4, rtol=1e-4)
