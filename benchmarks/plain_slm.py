@@ -20,11 +20,11 @@ class ExtendedLM(nn.Module):
         super().__init__()
         self.lm, tables = network.lm, [*network.audio_tables, network.markers]
         self.sizes = [self.lm.get_input_embeddings().num_embeddings, *(t.num_embeddings for t in tables)]
+        ours = slice(self.sizes[0], sum(self.sizes))
+        self.sizes.append(-ours.stop % 64)  # A GPU's products are slow at an odd size.
         self.lm.resize_token_embeddings(sum(self.sizes), mean_resizing=False)
-        self.lm.get_input_embeddings().weight.data[self.sizes[0] :] = torch.cat(
-            [t.weight.data for t in tables]
-        )
-        starts = np.cumsum([0, *self.sizes[:-1]])
+        self.lm.get_input_embeddings().weight.data[ours] = torch.cat([t.weight.data for t in tables])
+        starts = np.cumsum([0, *self.sizes[:-2]])
         self.register_buffer("starts", torch.tensor(np.roll(starts, 1), device=network.device))
 
     def forward(self, inputs, labels):

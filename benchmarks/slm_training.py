@@ -4,10 +4,12 @@
     python benchmarks/slm_training.py SOURCE --lm 4b --pure-bf16
 
 Each arm runs in its own process. Its first step is timed apart, because it may compile. `grouped` sorts all
-timed samples by length, which is the best that Trainer's grouping can do. `kernels` also gets qspt's kernels.
+timed samples by length, which is the best that Trainer's grouping can do. `kernels` also gets qspt's kernels,
+allocator settings and, on a GPU, compiled layers.
 """
 
 import json
+import os
 import resource
 import subprocess
 import sys
@@ -28,12 +30,13 @@ from qspt.core.onednn import use_onednn
 from qspt.slm.backbone import build_backbone
 from qspt.slm.batches import count_targets, step_samples
 from qspt.slm.examples import Examples, transcripts, write_examples
-from qspt.slm.kernels import lean_kernels
+from qspt.slm.kernels import compile_layers, training_kernels
 from qspt.slm.layout import Layout
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.training import trainer_for
 
 ARMS = ("plain", "grouped", "kernels", "qspt")
+os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")  # As qspt does, for every arm.
 GPU = torch.cuda.is_available()
 
 
@@ -111,7 +114,13 @@ def run_trainer(args, settings, random_init, data, folder):
     if args.arm == "kernels" and not GPU:
         use_onednn(model)
         keep_freed_memory()
-    with lean_kernels(GPU or settings.precision != "bf16") if args.arm == "kernels" else nullcontext():
+    if args.arm == "kernels" and GPU:
+        compile_layers(model.lm)
+    with (
+        training_kernels(default_device(), settings.precision, True)
+        if args.arm == "kernels"
+        else nullcontext()
+    ):
         InOrder(model, arguments, collate, first + timed, callbacks=[Clock()]).train()
     return {"times": times}
 

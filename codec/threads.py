@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import torch
 
+from qspt.core.allocator import release_freed_memory
+
 In = TypeVar("In")
 Out = TypeVar("Out")
 MOST_THREADS = 8  # More would wait for Python's lock, and each holds its own activations.
@@ -40,3 +42,4 @@ def share_cores(work: Callable[[In], Out], items: Sequence[In]) -> list[Out]:
     finally:
         wait([future for future in futures if not future.cancel()])
         torch.set_num_threads(cores)
+        release_freed_memory()

@@ -1,4 +1,4 @@
-"""Reusing activations' memory on a processor, as torch's caching allocator does on a GPU."""
+"""Telling glibc's allocator when to keep freed memory, and when to give it back."""
 
 import ctypes
 import mmap
@@ -10,11 +10,21 @@ M_MXFAST, M_TRIM_THRESHOLD, M_MMAP_MAX = 1, -1, -4  # From glibc's malloc.h.
 
 
 @cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def release_freed_memory() -> None:
+    """Tensors of ever new sizes leave holes in the heap that are never filled again."""
+    if libc := _glibc():
+        libc.malloc_trim(0)
+
+
+@cache
 def keep_freed_memory() -> None:
     """From now on the process keeps what it frees, which otherwise comes back one page fault at a time."""
-    if platform.libc_ver()[0] != "glibc":
+    if not (libc := _glibc()):
         return
-    libc = ctypes.CDLL(None)
     libc.mallopt(M_MMAP_MAX, 0)
     libc.mallopt(M_TRIM_THRESHOLD, -1)
     libc.mallopt(M_MXFAST, 0)  # Small blocks that wait for reuse keep large free ones from joining.

@@ -5,14 +5,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Literal
 
 import torch
 
 from qspt.core.onednn import HAS_BFLOAT16
+from qspt.core.run import recorded_settings
 
 Precision = Literal["fp32", "bf16"]
-DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
+DTYPES: dict[str, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 # The other processes wait while the first indexes a corpus or validates.
 PATIENCE = timedelta(hours=3)
 # One stack for all threads, so that the last to leave `true_float32` restores what the first one found.
@@ -32,6 +34,17 @@ def fastest_precision() -> Precision:
     if torch.cuda.is_available():
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     return "bf16" if HAS_BFLOAT16 else "fp32"
+
+
+def chosen_precision(precision: Precision | Literal["auto"], out: Path) -> Precision:
+    """For a run in `out`. Under "auto", a resumed run keeps the one that it began with."""
+    if precision != "auto":
+        return precision
+    return recorded_settings(out).get("precision") or fastest_precision()
+
+
+def at_least_float32(x: torch.Tensor) -> torch.Tensor:
+    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def cast_parameters(module: torch.nn.Module, dtype: torch.dtype) -> None:

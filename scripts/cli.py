@@ -5,7 +5,7 @@ import errno
 import importlib
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from qspt.core.errors import InputError, Stopped, TrainingError, first_line
@@ -60,12 +60,16 @@ def run(words: Sequence[str]) -> int:
 
 
 def main(words: Sequence[str] | None = None) -> int:
-    """`run`, with errors as messages on standard error."""
+    return guarded(lambda: run(sys.argv[1:] if words is None else words))
+
+
+def guarded(work: Callable[[], int]) -> int:
+    """The exit status of `work`, with errors as messages on standard error."""
     # The hub warns about every anonymous request, and tokenizers about every fork.
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     try:
-        return run(sys.argv[1:] if words is None else words)
+        return work()
     except (InputError, TrainingError, Stopped) as error:
         print(f"qspt: {error}", file=sys.stderr)
         return error.exit_status

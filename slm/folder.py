@@ -153,7 +153,7 @@ def load_parts(
     config: ModelConfig,
     device: torch.device,
     dtype: torch.dtype | None = None,
-    merge: bool = True,
+    merge: bool | None = None,
 ) -> ModelParts:
     dtype = dtype or (torch.float32 if device.type == "cpu" else DTYPES[config.precision])
     with loading("speech LM", str(folder), "MODEL"):
@@ -165,7 +165,7 @@ def load_parts(
         )
         if config.lora:
             add_lora(network.lm, config.lora, load_file(folder / ADAPTER))
-            if merge:
+            if dtype == torch.float32 if merge is None else merge:  # bf16 would round small updates away.
                 merge_lora(network.lm)
                 config = config.model_copy(update={"lora": None})
         tokenizer = TextTokenizer(Tokenizer.from_file(str(folder / TOKENIZER)), config.layout.text_end)

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qspt.codec.qspt.sequences import at_least_float32
+from qspt.core.device import at_least_float32
 
 LOGITS_AT_ONCE = {"cpu": 2**18, "gpu": 2**25}
 

@@ -12,7 +12,7 @@ from qspt.slm.settings import TrainSettings
 KEPT = {"compiled": 1.4, "eager": 2.2}
 BUCKETS = 2 * 5e8  # Values. DeepSpeed gathers gradients in two buffers of its default size.
 USABLE = 0.97  # Of a card: the rest goes to CUDA and NCCL.
-PLAIN, ZERO3, OFFLOAD = "no DeepSpeed", "zero3.yaml", "zero3-offload.yaml"
+PLAIN, ZERO3, OFFLOAD = "plain", "zero3.yaml", "zero3-offload.yaml"
 
 
 def activation_values(network: SpeechNetwork, positions: float, recompute: bool, compiled: bool) -> float:
@@ -40,7 +40,7 @@ def expected_bytes(
     # ZeRO's share: a gradient, its float32 copy, a master weight and two moments.
     share, buffers = trained * (value + 16) / processes, value * min(BUCKETS, 2 * trained)
     states = {
-        PLAIN: value * total + plain,
+        PLAIN: value * (total + largest) + plain,  # A tied table has two gradients until they are added.
         "zero1": value * (total + trained) + share + buffers,
         "zero2.yaml": value * total + share + buffers,
         ZERO3: value * (total / processes + 2 * largest) + share + buffers,
@@ -70,11 +70,11 @@ def memory_report(expected: dict[str, float], current: str, card: float | None) 
     """`card` is the GPU's memory in bytes, if there is one."""
     listed = {name: size for name, size in expected.items() if name != "zero1" or name == current}
     figures = ", ".join(f"{name} {size / 1e9:.1f} GB" for name, size in listed.items())
-    report = f"Expected memory per GPU: {figures}. This run uses {current}."
+    report = f"Expected memory per GPU: {figures}. This run is {current}."
     if card is None:
         return report
     fitting = [name for name, size in listed.items() if size <= USABLE * card]
-    report += f" This card has {card / 1e9:.0f} GB, which fits {', '.join(fitting) or 'none of them'}."
+    report += f" This card has {card / 1e9:.0f} GB, enough for: {', '.join(fitting) or 'none of them'}."
     if current not in fitting:
         report += " More GPUs, a lower micro_batch_size, recompute=true or the overlay lora would need less."
     return report

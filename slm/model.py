@@ -50,14 +50,15 @@ class SpeechLM(TokenModel):
         codec: str | Path | None = None,
         *,
         lm_dtype: torch.dtype | None = None,
-        merge_lora: bool = True,
+        merge_lora: bool | None = None,
         **codec_options: Any,
     ) -> "SpeechLM":
         """Load onto the GPU, if there is one. `codec` says where the recorded codec is now.
 
-        By default a GPU runs the LM in the precision that it trained in, and a CPU in float32.
+        By default a GPU runs the LM in the precision that it trained in, and a CPU in float32. LoRA is
+        merged only in float32.
         """
-        if lm_dtype not in (None, torch.float32, torch.bfloat16) or not isinstance(merge_lora, bool):
+        if lm_dtype not in (None, torch.float32, torch.bfloat16) or merge_lora not in (None, True, False):
             raise InputError("lm_dtype is torch.float32 or torch.bfloat16, and merge_lora is True or False")
         config = read_config(folder)
         loaded_codec = load_recorded_codec(config.codec, codec, **codec_options)

@@ -80,7 +80,7 @@ class SpeechNetwork(nn.Module):
             self.code_features, code_vectors, self.audio_tables.parameters()
         ):
             features.fill(vectors)
-            weight /= features.values.norm(dim=1).mean()
+            weight.div_(features.values.norm(dim=1).mean())
 
     def embed(self, inputs: Tensor) -> Tensor:
         """[rows, positions, columns] -> [rows, positions, width]."""

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -87,8 +87,9 @@ class TrainSettings(Settings):
     code_features: Annotated[int, Field(ge=8, le=4096)] | None = None
     voice: VoiceSettings | None = None
     tts_weight: PositiveFloat = 1.0
+    first_stream_weight: PositiveFloat = 1.0  # Within the TTS loss, against each other stream.
     noise: NoiseSettings = NoiseSettings()
-    precision: Precision = "fp32"
+    precision: Literal[Precision, "auto"] = "fp32"  # auto is bf16 where the hardware has it.
     seed: int = Field(default=0, ge=0, lt=2**63)
     optim: OptimSettings
     loop: SlmLoopSettings

@@ -21,31 +21,29 @@ class SpeechStream:
     def __init__(self, frames: Iterable[Generated], codec: Codec, layout: Layout) -> None:
         self.sample_rate = codec.sample_rate
         self.stop_reason: StopReason | None = None
-        self._codec, self._layout = codec, layout
+        self._source, self._codec, self._layout = iter(frames), codec, layout
+        self._size, self._cut_off = self._frames(FIRST_CHUNK), False
         self._window: list[np.ndarray] = []  # The frames that are still needed.
         self._done = 0  # How many of those have been given out.
         self._overlap = np.zeros(0, np.float32)  # How the last decoding went on after them.
-        self._chunks = self._run(frames)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return self
 
     def __next__(self) -> np.ndarray:
-        return next(self._chunks)
+        if self.stop_reason:
+            raise StopIteration
+        size, self._size = self._size, min(2 * self._size, self._frames(LONGEST_CHUNK))
+        for frame, reason in self._source:
+            self._window.append(frame)
+            self._cut_off |= reason == "length"
+            if len(self._window) == self._done + size + self._frames(AFTER):
+                return self._chunk(size)
+        self.stop_reason = "length" if self._cut_off else "end"
+        return self._chunk(len(self._window) - self._done)
 
     def _frames(self, seconds: float) -> int:
         return math.ceil(seconds * self._codec.frame_rate)
-
-    def _run(self, frames: Iterable[Generated]) -> Iterator[np.ndarray]:
-        size, cut_off = self._frames(FIRST_CHUNK), False
-        for frame, reason in frames:
-            self._window.append(frame)
-            cut_off |= reason == "length"
-            if len(self._window) == self._done + size + self._frames(AFTER):
-                yield self._chunk(size)
-                size = min(2 * size, self._frames(LONGEST_CHUNK))
-        self.stop_reason = "length" if cut_off else "end"
-        yield self._chunk(len(self._window) - self._done)
 
     def _chunk(self, size: int) -> np.ndarray:
         tokens = self._layout.to_tokens(np.hstack(self._window))

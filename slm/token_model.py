@@ -1,14 +1,17 @@
 """A speech LM without its codec: tokens to text, and text to tokens."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from qspt.core.counting import ceil_div
 from qspt.core.errors import InputError
+from qspt.core.progress import log
 from qspt.data.text import Normalizer, normalize_text
 from qspt.data.tokens import Tokens
 from qspt.slm.delay import delayed_length
@@ -47,7 +50,7 @@ class TokenModel:
 
     def _transcribe_pieces(self, items: Sequence[Sequence[Tokens]]) -> list[Transcript]:
         requests = [[request for piece in item for request in self._text_requests(piece)] for item in items]
-        results = generate_text(self.network, list(chain(*requests)), self.tokenizer.size, self.batch_size)
+        results = self._run(partial(generate_text, vocabulary=self.tokenizer.size), requests)
         return [
             Transcript(" ".join(filter(None, (self.tokenizer.decode(t.tolist()) for t in texts))), reason)
             for texts, reason in _regrouped(results, requests)
@@ -60,14 +63,26 @@ class TokenModel:
         voices: Sequence[Tokens | None] | None = None,
     ) -> list[tuple[Tokens, StopReason]]:
         """Tokens for each text, in the voice at the same place in `voices`."""
-        requests = list(map(self._speech_requests, texts, voices or [None] * len(texts)))
-        results = generate_speech(
-            self.network, list(chain(*requests)), sampling or Sampling(), self.batch_size
-        )
+        pairs = zip(texts, voices or [None] * len(texts), strict=True)
+        requests = [self._speech_requests(text, voice) for text, voice in pairs]
+        results = self._run(partial(generate_speech, sampling=sampling or Sampling()), requests)
         layout = self.config.layout
         return [
             (layout.to_tokens(np.hstack(pieces)), reason) for pieces, reason in _regrouped(results, requests)
         ]
+
+    def _run(
+        self, generate: Callable[..., list[Generated]], requests: list[list[Request]]
+    ) -> list[Generated]:
+        flat = list(chain(*requests))
+        while True:
+            try:
+                return generate(self.network, flat, batch_size=self.batch_size)
+            except torch.OutOfMemoryError:
+                if (rows := min(self.batch_size, len(flat))) == 1:
+                    raise
+            self.batch_size = rows // 2
+            log.warning("out of memory: the LM now generates for %d rows at once", self.batch_size)
 
     def _text_requests(self, tokens: Tokens) -> Iterator[Request]:
         pieces = max(1, ceil_div(tokens.codes.shape[1], self.longest_frames))

@@ -14,11 +14,12 @@ from qspt.core.allocator import keep_freed_memory
 from qspt.core.device import DTYPES
 from qspt.core.errors import TrainingError
 from qspt.core.onednn import use_onednn
+from qspt.core.progress import log
 from qspt.core.tracking import Tracker
 from qspt.slm.batches import count_targets, micro_batches, passes_needed, step_samples
 from qspt.slm.examples import Examples
 from qspt.slm.folder import ModelParts, copy_for_inference, save_model
-from qspt.slm.kernels import compile_layers, lean_kernels
+from qspt.slm.kernels import compile_layers, lean_kernels, training_kernels
 from qspt.slm.layout import Sample, pad
 from qspt.slm.memory import compiles
 from qspt.slm.optimizer import MasterAdamW, plain_adamw
@@ -32,9 +33,10 @@ VALID_ROWS = 16  # Generated together, in what memory training leaves.
 logging.getLogger("accelerate.utils.other").addFilter(lambda record: "shared tensor" not in str(record.msg))
 
 
-def joint_loss(means: Tensor, tts_weight: float) -> Tensor:
+def joint_loss(means: Tensor, settings: TrainSettings) -> Tensor:
     """means: [1 + streams], the mean cross-entropy of the text and of each stream."""
-    return means[0] + tts_weight * means[1:].mean()
+    first, others = settings.first_stream_weight, means[2:]
+    return means[0] + settings.tts_weight * (first * means[1] + others.sum()) / (first + len(others))
 
 
 class SlmTrainer:
@@ -81,8 +83,9 @@ class SlmTrainer:
         for group in self.optimizer.param_groups:
             group["lr"] = lr
         samples = step_samples(self.train, self.layout, self.settings, step, self.parts.config.voice_frames)
-        # On a processor, the fused kernel's backward pass is slow in bf16.
-        with lean_kernels(self.accelerator.device.type != "cpu" or self.settings.precision != "bf16"):
+        with training_kernels(
+            self.accelerator.device, self.settings.precision, self.settings.loop.fast_kernels
+        ):
             means = self._backward(samples, step)
         norm = self.accelerator.clip_grad_norm_(self.model.parameters(), self.settings.optim.clip_norm)
         norm = torch.as_tensor(norm or 0.0)
@@ -112,7 +115,7 @@ class SlmTrainer:
                 if last:  # Checked now, because DeepSpeed updates the weights within the last backward.
                     means = accelerator.reduce(means, "sum")
                     _require_finite(means, "loss", step)
-                accelerator.backward(scale * joint_loss(part, self.settings.tts_weight))
+                accelerator.backward(scale * joint_loss(part, self.settings))
         return means
 
     @torch.no_grad()
@@ -127,14 +130,16 @@ class SlmTrainer:
         # One process generates. Under ZeRO-3, each of its steps would otherwise need all the others.
         weights = self._weights() if self.sharded else {}
         if self.accelerator.is_main_process:
-            parts = (
-                copy_for_inference(self.parts, weights, self.accelerator.device)
-                if self.sharded
-                else self.parts
-            )
-            model = TokenModel(parts)
-            model.batch_size = VALID_ROWS
-            scores |= self.valid.score(model, step, tracker)
+            try:
+                model = TokenModel(
+                    copy_for_inference(self.parts, weights, self.accelerator.device)
+                    if self.sharded
+                    else self.parts
+                )
+                model.batch_size = VALID_ROWS
+                scores |= self.valid.score(model, step, tracker)
+            except torch.OutOfMemoryError:
+                log.warning("Step %d has no validation WER or audio: the GPU has no room to generate.", step)
         self.accelerator.wait_for_everyone()
         return scores
 
@@ -162,7 +167,7 @@ class SlmTrainer:
     def _named(self, means: Tensor) -> dict[str, float]:
         streams = means[1:].tolist()
         return {
-            "loss": float(joint_loss(means, self.settings.tts_weight)),
+            "loss": float(joint_loss(means, self.settings)),
             "asr_loss": float(means[0]),
             "tts_loss": sum(streams) / len(streams),
             **{f"tts_loss/{name}": value for name, value in zip(self.layout.stream_names, streams)},

@@ -1,6 +1,7 @@
 """From a token dataset to a speech LM's folder."""
 
 import math
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -13,7 +14,7 @@ from accelerate import DistributedDataParallelKwargs
 
 from qspt.codec import Codec, load_recorded_codec
 from qspt.codec.loading import is_factory
-from qspt.core.device import DTYPES, accelerator_for
+from qspt.core.device import DTYPES, accelerator_for, chosen_precision
 from qspt.core.errors import InputError
 from qspt.core.loop import claim_folder_once, on_main_process, run_loop
 from qspt.core.progress import log
@@ -62,12 +63,16 @@ def trainer_for(
     wer: WordErrorRate | None = None,
 ) -> Iterator[SlmTrainer]:
     _check_inputs(settings, data, valid)
+    if "PYTORCH_ALLOC_CONF" not in os.environ:  # Passes of many shapes would fragment a nearly full card.
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    precision = chosen_precision(settings.precision, out)
+    settings = settings.model_copy(update={"precision": precision})
     load_codec = cache(codec or partial(load_recorded_codec, data.info.codec, device="cpu"))
     record = {**settings.deciding(), "random_init": random_init, "tokens": data.digest()}
     record["codec"] = data.info.codec.fingerprint
     sharing = DistributedDataParallelKwargs(broadcast_buffers=False)  # No buffer changes in training.
     with (
-        accelerator_for(settings.precision, kwargs_handlers=[sharing]) as accelerator,
+        accelerator_for(precision, kwargs_handlers=[sharing]) as accelerator,
         claim_folder_once(accelerator, out),
     ):
         once = partial(on_main_process, accelerator)
@@ -129,7 +134,7 @@ def _config(
         voice_frames=math.ceil(settings.voice.seconds * data.info.codec.frame_rate) if settings.voice else 0,
         code_features=settings.code_features or 0,
         lora=settings.lora,
-        precision=settings.precision,
+        precision="bf16" if settings.precision == "bf16" else "fp32",
     )
 
 

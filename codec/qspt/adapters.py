@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from qspt.codec.qspt.config import AdapterConfig
 from qspt.codec.qspt.convnext import ConvNeXt
-from qspt.codec.qspt.sequences import Padded, at_least_float32
+from qspt.codec.qspt.sequences import Padded
+from qspt.core.device import at_least_float32
 
 
 class Standardize(nn.Module):

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from qspt.codec.pieces import Pieces
 from qspt.codec.qspt.config import DacConfig
 from qspt.codec.qspt.convolution import Conv, UpConv
-from qspt.codec.qspt.sequences import Packing, at_least_float32
+from qspt.codec.qspt.sequences import Packing
 from qspt.codec.qspt.snake import Snake
 from qspt.codec.qspt.waveform import WaveformPair
+from qspt.core.device import at_least_float32
 
 KERNEL = 7
 DILATIONS = (1, 3, 9)

@@ -9,7 +9,8 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from qspt.codec.qspt.config import FsqConfig
 from qspt.codec.qspt.convnext import ConvNeXt
-from qspt.codec.qspt.sequences import Padded, at_least_float32
+from qspt.codec.qspt.sequences import Padded
+from qspt.core.device import at_least_float32
 
 
 class Fsq(nn.Module):

@@ -10,8 +10,9 @@ from torch.nn import functional as F
 from qspt.codec.qspt.compression import Boundaries, Compressed, Compression
 from qspt.codec.qspt.config import MergeConfig, TransformerConfig
 from qspt.codec.qspt.pooling import span_means
-from qspt.codec.qspt.sequences import Padded, at_least_float32, stretch
+from qspt.codec.qspt.sequences import Padded, stretch
 from qspt.codec.qspt.transformer import Transformer
+from qspt.core.device import at_least_float32
 from qspt.core.errors import InputError
 
 CURVE_POINTS = 101

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
 from qspt.codec.qspt.config import RvqConfig
-from qspt.codec.qspt.sequences import at_least_float32
+from qspt.core.device import at_least_float32
 from qspt.core.onednn import product, runs_on_onednn
 
 SEARCH_ROWS = 256

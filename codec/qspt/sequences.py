@@ -12,12 +12,9 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from qspt.core.counting import ceil_div
+from qspt.core.device import at_least_float32
 
 LENGTH_BITS = 5  # On a GPU, a packed length is rounded up to this many binary digits.
-
-
-def at_least_float32(x: Tensor) -> Tensor:
-    return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def _sent(values: Tensor, device: torch.device) -> Tensor:

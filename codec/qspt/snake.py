@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from qspt.codec.qspt.kernels import fused
-from qspt.codec.qspt.sequences import Packing, at_least_float32
+from qspt.codec.qspt.sequences import Packing
+from qspt.core.device import at_least_float32
 
 EPSILON = 1e-9
 

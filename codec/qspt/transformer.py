@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from qspt.codec.qspt.config import TransformerConfig
-from qspt.codec.qspt.sequences import Padded, at_least_float32
+from qspt.codec.qspt.sequences import Padded
+from qspt.core.device import at_least_float32
 
 ROPE_BASE = 10_000.0
 FOCUS_PAIRS, FOCUS_SIZE = 6, 5.0  # The fastest-turning pairs of a head, and their biases when it is focused.

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from qspt.codec.qspt.kernels import fused
-from qspt.codec.qspt.sequences import at_least_float32
 from qspt.codec.training.config import DiscriminatorSettings
 from qspt.codec.training.discriminators import FeatureMap, PeriodDiscriminator, ResolutionDiscriminator
+from qspt.core.device import at_least_float32
 
 
 def levelled(waves: Sequence[Tensor]) -> list[Tensor]:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from qspt.codec.qspt.sequences import Padded, at_least_float32
+from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.waveform import WaveformPair
 from qspt.codec.training.spectra import LogMel
+from qspt.core.device import at_least_float32
 from qspt.core.errors import InputError
 from qspt.core.progress import progress
 

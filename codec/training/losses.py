@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from qspt.codec.qspt.convnext import ConvNeXt
 from qspt.codec.qspt.rvq import RvqOutput
-from qspt.codec.qspt.sequences import Padded, at_least_float32, stretch
+from qspt.codec.qspt.sequences import Padded, stretch
+from qspt.core.device import at_least_float32
 
 
 def _mean_square(frames: Padded, target: Tensor) -> Tensor:

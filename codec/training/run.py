@@ -32,7 +32,7 @@ from qspt.codec.training.text import TextTokenizer
 from qspt.codec.training.trainer import CodecTrainer
 from qspt.codec.training.validation import Scorer
 from qspt.core.checkpoint import saved_checkpoints
-from qspt.core.device import accelerator_for, fastest_precision
+from qspt.core.device import accelerator_for, chosen_precision
 from qspt.core.errors import InputError
 from qspt.core.loop import claim_folder_once, on_main_process, run_loop
 from qspt.core.progress import log
@@ -85,9 +85,7 @@ def train_codec(
     check_trackers(settings.loop.trackers)
     # The buffers are the same on all processes, and sending them would stall on validation's unequal shares.
     sharing = DistributedDataParallelKwargs(broadcast_buffers=False, gradient_as_bucket_view=True)
-    precision = settings.precision
-    if precision == "auto":
-        precision = recorded_settings(out).get("precision") or fastest_precision()
+    precision = chosen_precision(settings.precision, out)
     with accelerator_for(precision, kwargs_handlers=[sharing]) as accelerator:
         if accelerator.distributed_type in ("DEEPSPEED", "FSDP"):
             raise InputError(

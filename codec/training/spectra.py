@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from qspt.codec.qspt.sequences import Packing, at_least_float32
+from qspt.codec.qspt.sequences import Packing
+from qspt.core.device import at_least_float32
 
 # DAC's scales: window length to number of mel bands.
 MEL_BANDS = {32: 5, 64: 10, 128: 20, 256: 40, 512: 80, 1024: 160, 2048: 320}

@@ -9,10 +9,11 @@ from torch.nn import functional as F
 from qspt.codec.qspt.compression import Compressed
 from qspt.codec.qspt.config import TransformerConfig
 from qspt.codec.qspt.queries import QueryLayers
-from qspt.codec.qspt.sequences import Padded, at_least_float32
+from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.transformer import FeedForward, steps
 from qspt.codec.qspt.windows import causal
 from qspt.codec.training.config import TextSettings
+from qspt.core.device import at_least_float32
 from qspt.core.errors import loading
 from qspt.core.hashing import hash_weights
 from qspt.core.hub import model_file

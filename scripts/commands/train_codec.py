@@ -1,5 +1,5 @@
 """Train a Q-SPT codec. Presets: paper, mini and tiny. Overlays, added with +: no-text-loss, shared-weights,
-average-pooling, similarity-merging and short-crops."""
+average-pooling, similarity-merging, short-crops and second-stage."""
 
 import argparse
 import re

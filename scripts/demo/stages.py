@@ -16,11 +16,7 @@ from qspt.scripts.demo.corpus import Selection
 SLM_PRESET = Path(__file__).with_name("slm.yaml")
 SECONDS_PER_TASK = 17.0  # Of speech in one step.
 MINI = "qspt-mini"
-
-
-def evaluations(args: argparse.Namespace) -> list[str]:
-    """The stages that score, the speech LM's last. If its codec is qspt-mini, that is scored once."""
-    return ["eval-pretrained", *(["eval-mini"] if args.codec != MINI else []), "eval-trained", "eval-slm"]
+EVALUATIONS = ("eval-pretrained", "eval-mini", "eval-trained", "eval-slm")
 
 
 def corpus_folder(args: argparse.Namespace) -> Path:
@@ -34,7 +30,7 @@ def slm_batch_size(selection: Selection) -> int:
     return 2 * min(16, math.ceil(SECONDS_PER_TASK / mean))
 
 
-def command_lines(args: argparse.Namespace, selection: Selection) -> dict[str, list[str]]:
+def command_lines(args: argparse.Namespace, selection: Selection, has_vectors: bool) -> dict[str, list[str]]:
     """Each stage's words, by the name of the folder that it writes."""
     out = args.out
     train, test, listen = (corpus_folder(args) / f"{part}.jsonl" for part in ("train", "test", "listen"))
@@ -43,20 +39,18 @@ def command_lines(args: argparse.Namespace, selection: Selection) -> dict[str, l
     judge = ["--asr-judge", args.asr_judge, "--cache", out / ".scores"]
     eval_codec = ["eval", "codec", listen, *judge, "--metrics", "wer,pesq_wb,stoi,dnsmos"]
     eval_slm = ["eval", "slm", test, *judge, "--metrics", "wer,dnsmos"]
-    batch = f"batch_size={slm_batch_size(selection)}"
+    settings = [f"batch_size={slm_batch_size(selection)}", *([] if has_vectors else ["code_features=null"])]
     slm_steps = ["--steps", args.slm_steps] if args.slm_steps else []
     lines = {
         "codec": ["train-codec", "tiny", "--data", train, "--steps", args.codec_steps],
         "tokens": ["tokenize", train, *codec],
-        "slm": ["train-slm", SLM_PRESET, batch, "--data", out / "tokens", *slm_steps],
-        "eval-pretrained": [*eval_codec, *codec],
+        "slm": ["train-slm", SLM_PRESET, *settings, "--data", out / "tokens", *codec, *slm_steps],
+        "eval-pretrained": [*eval_codec, "--codec", "mimi" if args.codec == MINI else args.codec],
         "eval-mini": [*eval_codec, "--codec", MINI],
         "eval-trained": [*eval_codec, "--codec", out / "codec", "--name", "demo-codec"],
         "eval-slm": [*eval_slm, "--model", out / "slm", *codec, "--name", "demo-slm"],
-        "report": ["report", *(out / name for name in evaluations(args))],
+        "report": ["report", *(out / name for name in EVALUATIONS)],
     }
-    if "eval-mini" not in evaluations(args):
-        del lines["eval-mini"]
     return {name: [*map(str, words), "--out", str(out / name)] for name, words in lines.items()}
 
 

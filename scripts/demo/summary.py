@@ -11,7 +11,7 @@ from qspt.codec.loading import NAMED
 from qspt.core.run import FAILURES
 from qspt.eval.results import System, read_results
 from qspt.scripts.demo.corpus import EXAMPLE, Selection
-from qspt.scripts.demo.stages import corpus_folder, evaluations
+from qspt.scripts.demo.stages import EVALUATIONS, corpus_folder
 
 CODEC_COLUMNS = {"wer": "WER %", "pesq_wb": "PESQ-WB", "stoi": "STOI", "dnsmos": "DNSMOS"}
 SLM_COLUMNS = {"asr_wer": "ASR WER %", "tts_wer": "TTS WER %", "dnsmos": "DNSMOS"}
@@ -19,7 +19,7 @@ SLM_COLUMNS = {"asr_wer": "ASR WER %", "tts_wer": "TTS WER %", "dnsmos": "DNSMOS
 
 def summary(args: argparse.Namespace, selection: Selection, seconds: Mapping[str, float]) -> Iterator[str]:
     out = args.out
-    pretrained, *others, slm = (read_results(out / name).systems for name in evaluations(args))
+    pretrained, *others, slm = (read_results(out / name).systems for name in EVALUATIONS)
     kind = "held-out utterances" if args.data else "held-out utterances of synthetic speech"
     yield f"\nCodecs, on {len(selection.listen)} {kind}"
     yield from _table([*pretrained, *(row for systems in others for row in systems[1:])], CODEC_COLUMNS)

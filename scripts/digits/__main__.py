@@ -9,6 +9,7 @@ from qspt.core.progress import show_messages
 from qspt.core.run import claim_folder, record_settings
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
+from qspt.scripts.cli import guarded
 from qspt.scripts.demo.stages import run_stages
 from qspt.scripts.digits.splicing import write_spliced
 from qspt.scripts.digits.strings import write_strings
@@ -19,7 +20,7 @@ VALID_EVERY = 15  # One training recording in this many is held out for validati
 TRAIN_PASSES, TEST_PASSES, SPLICED_PASSES = 3, 2, 30
 
 
-def run(source: str, out: Path, overrides: list[str], compare: bool) -> None:
+def run(source: str, out: Path, overrides: list[str], compare: bool) -> int:
     train, test = (list(open_corpus(source, split)) for split in ("train", "test"))
     if odd := next((row for row in train + test if len((row.text or "").split()) != 1), None):
         raise InputError(f"each recording must be of one word, but '{odd.id}' has the text {odd.text!r}")
@@ -60,6 +61,7 @@ def run(source: str, out: Path, overrides: list[str], compare: bool) -> None:
         stages({name: ["train-slm", PRESET, *overrides, *words, *data] for name, words in models.items()})
         stages(evaluations | {"report": ["report", *(out / name for name in evaluations)]})
     print(out / "report" / "index.html")
+    return 0
 
 
 def main() -> int:
@@ -74,12 +76,7 @@ def main() -> int:
     parser.add_argument("--compare", action="store_true", help="also train one without code features")
     args = parser.parse_intermixed_args()
     show_messages()
-    try:
-        run(args.source, args.out, args.overrides, args.compare)
-    except InputError as error:
-        print(f"qspt: {error}", file=sys.stderr)
-        return error.exit_status
-    return 0
+    return guarded(lambda: run(args.source, args.out, args.overrides, args.compare))
 
 
 if __name__ == "__main__":

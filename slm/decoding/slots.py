@@ -15,6 +15,7 @@ from qspt.slm.decoding.graphs import Graphs
 from qspt.slm.decoding.interface import Decoder
 from qspt.slm.decoding.slot_cache import ATTENTION, SlotCache
 from qspt.slm.delay import EMPTY
+from qspt.slm.kernels import lean_kernels
 from qspt.slm.network import SpeechNetwork
 
 FAMILIES = ("llama", "qwen2", "qwen3", "qwen3_5_text")
@@ -40,6 +41,7 @@ class SlotDecoder(Decoder):
         super().__init__(network, capacity, with_text)
         self.slots, self.first, self.next = np.zeros((3, 0), np.int64)
         self.graphs, self.on_gpu = Graphs(network.device), network.device.type == "cuda"
+        self.compiles = self.on_gpu and capacity > FEWEST_ROWS  # A small job would not repay it.
         self.cache: Any = None
 
     def room(self, live: int) -> int:
@@ -50,7 +52,8 @@ class SlotDecoder(Decoder):
 
     def admit(self, prompts: Sequence[np.ndarray]) -> Tensor:
         inputs, mask = self._padded(prompts)
-        outputs, filled = self._run_masked(inputs, mask)
+        with fast_kernels(self.compiles):
+            outputs, filled = self._run_masked(inputs, mask)
         self.cache = self.cache or SlotCache(filled, self.capacity)
         slots, width = self._free()[: len(prompts)], inputs.shape[1]
         self._reserve(width)
@@ -81,8 +84,9 @@ class SlotDecoder(Decoder):
         first, column, inputs = table[:, :1], table[:, 1:2], table[:, None, 2:]
         columns = torch.arange(width, device=table.device)
         with (
+            lean_kernels(),  # Its lock covers the next patch too.
             patch.object(self.network.lm.config, "_attn_implementation_internal", ATTENTION),
-            fast_kernels(self.on_gpu and self.capacity > FEWEST_ROWS),
+            fast_kernels(self.compiles),
         ):
             return self._run(
                 inputs,

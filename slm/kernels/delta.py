@@ -8,15 +8,16 @@ transformers' version works in chunks of 64 and carries S between them. Most utt
 `CHUNK`, which needs no state at all.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from qspt.codec.qspt.sequences import at_least_float32
 from qspt.core.compiling import fused
 from qspt.core.counting import ceil_div
+from qspt.core.device import at_least_float32
 from qspt.slm.kernels.triangular import solve
 
 CHUNK = 320
@@ -28,7 +29,7 @@ def causal_convolution(
     x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None, **_: Any
 ) -> Tensor:
     """x: [rows, channels, time]; weight: [channels, taps]. Channels stay last in memory."""
-    taps, time = weight.shape[1], x.shape[2]
+    taps, time, weight = weight.shape[1], x.shape[2], weight.to(x.dtype)
     x = F.pad(x.mT, (0, 0, taps - 1, 0))
     y = x[:, :time] * weight[:, 0]
     for tap in range(1, taps):
@@ -105,7 +106,7 @@ def delta_rule_step(
     ], initial_state
 
 
-@fused
+@partial(fused, rows_only=True)
 def _step(query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor, state: Tensor) -> Tensor:
     sharing = value.shape[1] // key.shape[1]
     q, k = (_unit(x).repeat_interleave(sharing, 1) for x in (query, key))

@@ -1,6 +1,7 @@
 """Putting the lean functions in the place of transformers' own, and compiling an LM's layers."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -8,21 +9,21 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.fx.experimental import _config as shapes
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
+from qspt.core.compiling import compiling, fast_kernels
 from qspt.slm.kernels import delta
 
 QWEN = "transformers.models.qwen3_5.modeling_qwen3_5"
 # cuDNN's attention is left out: it takes longer to plan for each new length than to run.
 ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+_patching = threading.RLock()  # What is patched belongs to the whole process.
 
 
 @contextmanager
 def lean_kernels(fused_attention: bool = True) -> Iterator[None]:
-    """A backward pass that recomputes activations must lie inside this block too."""
-    with ExitStack() as stack:
+    with _patching, ExitStack() as stack:
         stack.enter_context(sdpa_kernel(ATTENTION if fused_attention else [SDPBackend.MATH]))
         if QWEN in sys.modules:
             functions: dict[str, Any] = {
@@ -31,6 +32,14 @@ def lean_kernels(fused_attention: bool = True) -> Iterator[None]:
                 "torch_recurrent_gated_delta_rule": delta.delta_rule_step,
             }
             stack.enter_context(patch.multiple(sys.modules[QWEN], **functions))
+        yield
+
+
+@contextmanager
+def training_kernels(device: torch.device, precision: str, fast: bool) -> Iterator[None]:
+    """For a forward and a backward pass. On a processor, fused attention's backward pass is slow in bf16."""
+    on_gpu = device.type != "cpu"
+    with lean_kernels(on_gpu or precision != "bf16"), fast_kernels(on_gpu and fast):
         yield
 
 
@@ -52,7 +61,7 @@ def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
         for value in tree_leaves((arguments, options)):
             if isinstance(value, Tensor):
                 torch._dynamo.maybe_mark_dynamic(value, list(range(min(value.ndim, 2))))
-        with shapes.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+        with compiling():
             return compiled(*arguments, **options)
 
     return run

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from qspt.codec.qspt.sequences import at_least_float32
+from qspt.core.compiling import is_enabled
+from qspt.core.device import at_least_float32
 
 
 def solve(matrix: Tensor, right: Tensor) -> Tensor:
@@ -15,7 +16,7 @@ def solve(matrix: Tensor, right: Tensor) -> Tensor:
 
 @torch.library.custom_op("qspt::solve", mutates_args=())
 def _solve(matrix: Tensor, right: Tensor, transposed: bool) -> Tensor:
-    if right.is_cuda and right.dtype != torch.float64:
+    if is_enabled() and right.is_cuda and right.dtype != torch.float64:
         from qspt.slm.kernels.triangular_gpu import solve_in_blocks
 
         return solve_in_blocks(matrix.contiguous(), right.contiguous(), transposed)

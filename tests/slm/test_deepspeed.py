@@ -1,6 +1,8 @@
 """The real DeepSpeed engine on two CPU processes, started as a user starts it."""
 
 import re
+import subprocess
+import sys
 import time
 from contextlib import suppress
 
@@ -12,13 +14,19 @@ from safetensors.torch import load_file
 from qspt.core.checkpoint import saved_checkpoints
 from qspt.core.config import load_preset
 from qspt.data.token_dataset import TokenDataset
-from qspt.slm import SpeechLM
+from qspt.slm import Sampling, SpeechLM
 from qspt.slm.batches import count_targets, micro_batches, step_samples
 from qspt.slm.settings import PRESETS, TrainSettings
 from qspt.slm.training import trainer_for
 
 QUICK = ["optim.warmup_steps=0", "loop.log_every=1", "loop.trackers=[]", "loop.valid_transcripts=2"]
 ONE_EACH = ["batch_size=4", "micro_batch_size=1"]
+WITHOUT_DEEPSPEED = """
+import sys
+sys.modules["deepspeed"] = None
+from qspt.slm import Sampling, SpeechLM
+print(SpeechLM.from_pretrained(*sys.argv[1:]).speak(["one"], Sampling(top_k=99))[0].tokens.codes.tolist())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -62,29 +70,35 @@ def test_two_processes_make_one_processes_updates(
     stages = [torch.load(shard, weights_only=False)["optimizer_state_dict"]["zero_stage"] for shard in shards]
     assert stages == ([stage] * 2 if stage else [])
     assert_same_run(one, two)
-    # This process was not launched, and loads the export as any other folder.
-    rows = [row.tokens for row in TokenDataset(two_rows)]
-    first, second = (SpeechLM.from_pretrained(run, level_codec).transcribe_tokens(rows) for run in (one, two))
-    assert first == second
+    if stage == 3:
+        program = [sys.executable, "-c", WITHOUT_DEEPSPEED, two, level_codec]
+        printed = subprocess.run(program, capture_output=True, text=True, check=True).stdout
+        [speech] = SpeechLM.from_pretrained(one, level_codec, merge_lora=False).speak(
+            ["one"], Sampling(top_k=99)
+        )
+        assert printed.strip() == str(speech.tokens.codes.tolist())
 
 
+@pytest.mark.parametrize("config", ["zero2", "zero3"])
 def test_resume_after_sigkill_in_a_later_epoch_is_exact(
-    launch, make_tokens, qwen_checkpoint, free_port, tmp_path
+    launch, make_tokens, qwen_checkpoint, free_port, tmp_path, config
 ):
     # Four of five rows a step, so every checkpoint lies within an epoch after the first.
     data = make_tokens(tmp_path / "tokens", ["one", "two one", "three", "four five", "six"])
     words = ["tiny", "--data", data, "--steps", 9, f"lm={qwen_checkpoint}", *QUICK, "precision=bf16"]
     words += ["batch_size=8", "micro_batch_size=2", "loop.save_every=2"]
     whole, parts, port = tmp_path / "whole", tmp_path / "parts", free_port()
-    # The run that is left alone is also the test of two machines.
-    machines = [
-        launch("multi-node", *words, "--out", whole, wait=False, port=port, rank=rank) for rank in (0, 1)
-    ]
+    if config == "zero2":  # The run that is left alone is also the test of two machines.
+        machines = [
+            launch("multi-node", *words, "--out", whole, wait=False, port=port, rank=n) for n in (0, 1)
+        ]
+    else:
+        machines = [launch(config, *words, "--out", whole, wait=False)]
     for machine in machines:
         err = machine.communicate(timeout=600)[1]
         assert machine.returncode == 0, err
 
-    job = launch("zero2", *words, "--out", parts, wait=False)
+    job = launch(config, *words, "--out", parts, wait=False)
     while not saved_checkpoints(parts / "checkpoints"):
         assert job.poll() is None, job.stderr.read()
         time.sleep(0.005)
@@ -92,7 +106,7 @@ def test_resume_after_sigkill_in_a_later_epoch_is_exact(
         with suppress(psutil.NoSuchProcess):
             process.kill()
     job.communicate()
-    resumed = re.search(r"Resuming after step (\d)", launch("zero2", *words, "--out", parts))
+    resumed = re.search(r"Resuming after step (\d)", launch(config, *words, "--out", parts))
     assert 2 <= int(resumed[1]) < 9
     torch.testing.assert_close(
         *(load_file(run / "model.safetensors") for run in (whole, parts)), rtol=0, atol=0

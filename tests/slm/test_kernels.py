@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from qspt.slm.kernels import compile_layers, delta, lean_kernels
+from qspt.slm.kernels import compile_layers, delta, lean_kernels, training_kernels
 from qspt.slm.losses import summed_cross_entropy
 
 GPU = pytest.mark.gpu
@@ -55,10 +55,13 @@ def error(ours, exact):
 
 @pytest.mark.parametrize(("device", "dtype", "tolerance"), PLACES)
 @pytest.mark.parametrize(("time", "fresh"), [(2, True), (77, True), (77, False), (delta.CHUNK + 11, True)])
-def test_the_delta_rule_and_its_gradients_are_the_recurrences(device, dtype, tolerance, time, fresh):
+def test_the_delta_rule_and_its_gradients_are_the_recurrences(
+    device, dtype, tolerance, time, fresh, monkeypatch
+):
     *inputs, state = draw(time, 128 if device == "cuda" else 12, device)
     query, key, value, g, beta = inputs
     wide = torch.promote_types(dtype, torch.float32)
+    monkeypatch.setattr("qspt.slm.kernels.triangular.is_enabled", lambda: fresh)  # Triton, or cuBLAS.
     ours = delta.delta_rule(
         *(x.to(dtype) for x in (query, key, value)),
         g.to(wide),
@@ -90,7 +93,7 @@ def test_qwen_has_the_same_gradients_as_with_transformers_own_functions(qwen_che
         ids = torch.randint(300, shape, generator=torch.Generator().manual_seed(0)).to(device)
         with torch.backends.cudnn.flags(allow_tf32=False):
             stock(ids, labels=ids, use_cache=False).loss.backward()
-        with lean_kernels():
+        with training_kernels(torch.device(device), "fp32", True):
             lean(ids, labels=ids, use_cache=False).loss.backward()
     assert max(error(a.grad, b.grad) for a, b in zip(lean.parameters(), stock.parameters())) < 1e-3
 

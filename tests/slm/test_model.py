@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import soundfile
+import torch
 
 from qspt.core.errors import InputError
 from qspt.data import Utterance, write_wav
@@ -134,3 +135,13 @@ def test_bad_input_gets_one_message(qspt, memorised, level_codec, tmp_path, monk
 def test_a_stored_factory_is_not_run_unasked(memorised):
     with pytest.raises(InputError, match="give it again"):
         SpeechLM.from_pretrained(memorised)
+
+
+def test_generation_takes_fewer_rows_when_memory_runs_out(model, rows):
+    def limit(_, __, given):
+        if given["inputs_embeds"].shape[0] > 2:
+            raise torch.OutOfMemoryError
+
+    model.network.lm.register_forward_pre_hook(limit, with_kwargs=True)
+    heard = model.transcribe_tokens([row.tokens for row in rows])
+    assert [text for text, _ in heard] == [row.text.lower() for row in rows] and model.batch_size <= 2

@@ -8,6 +8,7 @@ from safetensors import safe_open
 from torch.nn import functional as F
 from transformers import AutoConfig, Qwen3_5ForConditionalGeneration
 
+from qspt.core.config import load_preset
 from qspt.slm import Sampling
 from qspt.slm.backbone import lm_from_config, published_shape
 from qspt.slm.batches import count_targets
@@ -15,6 +16,7 @@ from qspt.slm.delay import EMPTY, apply_delay
 from qspt.slm.generation import Request, generate_speech, generate_text
 from qspt.slm.kernels import lean_kernels
 from qspt.slm.layout import SPEECH, TEXT, pad
+from qspt.slm.settings import PRESETS, TrainSettings
 from qspt.slm.trainer import joint_loss
 
 PLAIN = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "plain_slm.py"))
@@ -139,7 +141,8 @@ def test_the_benchmarks_extended_vocabulary_has_the_same_loss(qwen_checkpoint, p
     samples = [build(*row) for row in examples(layout) for build in (layout.asr_sample, layout.tts_sample)]
     batch = PLAIN["collate"](samples)
     with lean_kernels():
-        ours = joint_loss(network(*batch.values()) / torch.tensor(count_targets(samples)), 1)
+        means = network(*batch.values()) / torch.tensor(count_targets(samples))
+    ours = joint_loss(means, load_preset(TrainSettings, PRESETS, "paper"))
     torch.testing.assert_close(ours, PLAIN["ExtendedLM"](network)(**batch)["loss"])
 
 

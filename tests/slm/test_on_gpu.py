@@ -11,7 +11,9 @@ from qspt.slm.generation import Request, generate_speech, generate_text
 pytestmark = pytest.mark.gpu
 
 
-def test_graphs_with_refilled_slots_give_what_a_processor_gives(qwen_checkpoint, pretrained, make_network):
+def test_graphs_with_refilled_slots_give_what_a_processor_gives(
+    qwen_checkpoint, pretrained, make_network, monkeypatch
+):
     network, random = make_network(pretrained(qwen_checkpoint)[0]), np.random.default_rng(0)
     layout, sizes = network.layout, random.integers(1, 90, (70, 2)).tolist()
     network.audio_heads[0].bias.data[layout.speech_end] = -3
@@ -22,8 +24,11 @@ def test_graphs_with_refilled_slots_give_what_a_processor_gives(qwen_checkpoint,
         network.to(device)
         return generate_text(network, asr, 300, 32) + generate_speech(network, tts, Sampling(), 32)
 
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
     same = [np.array_equal(a.values, b.values) for a, b in zip(generate("cpu"), generate("cuda"))]
     assert sum(same) >= len(same) - 2  # Rounding may tip a near tie.
+    assert len(replays) > 100
 
 
 def test_bf16_training_learns_rows_by_heart_and_resumes(
@@ -45,7 +50,7 @@ def test_bf16_training_learns_rows_by_heart_and_resumes(
     words += ["optim={lr: 0.01, warmup_steps: 5, decay_steps: 150}", "voice.seconds=0.2", "recompute=true"]
     for steps in (20, 150):
         status, _, err = qspt(*words, "--steps", steps)
-        assert status == 0 and "which fits no DeepSpeed" in err, err
+        assert status == 0 and "enough for: plain" in err, err
     assert metrics(tmp_path)[-1]["valid/asr_wer"] == 0
     model, rows = SpeechLM.from_pretrained(tmp_path, level_codec), list(TokenDataset(tokens))
     assert (model.network.device.type, model.network.lm.dtype) == ("cuda", torch.bfloat16)

@@ -46,11 +46,13 @@ def test_the_memory_report_says_which_configs_fit_the_4b():
     with torch.device("meta"):
         layout = Layout(codebook_sizes=(32_768, *[4096] * 7), text_end=0)
         network = SpeechNetwork(lm_from_config(published_shape(paper.lm)), layout)
-    states = expected_bytes(network, paper, 0, 1)["no DeepSpeed"]
-    assert states == 16 * sum(weight.numel() for weight in network.parameters())
+    states = expected_bytes(network, paper, 0, 1)["plain"]
+    assert states == pytest.approx(16 * sum(weight.numel() for weight in network.parameters()), rel=0.02)
     expected = expected_bytes(network, paper, 1200, 8)
-    assert "fits zero2.yaml, zero3.yaml, zero3-offload.yaml." in memory_report(expected, "zero2.yaml", 48e9)
-    assert "fits none of them. More GPUs" in memory_report(expected, "zero2.yaml", 8e9)
+    assert "enough for: zero2.yaml, zero3.yaml, zero3-offload.yaml." in memory_report(
+        expected, "zero2.yaml", 48e9
+    )
+    assert "enough for: none of them. More GPUs" in memory_report(expected, "zero2.yaml", 8e9)
 
 
 def test_validation_logs_word_errors_and_speech(train, tokens, level_codec, tmp_path, metrics):
@@ -74,7 +76,7 @@ def test_rate_warms_up_decays_and_stays():
 
 
 def test_first_losses_are_those_of_guessing_each_stream(train, tmp_path, metrics):
-    assert train(tmp_path, "--steps", 1, "tts_weight=0.5")[:2] == (0, "")
+    assert train(tmp_path, "--steps", 1, "tts_weight=0.5", "first_stream_weight=3")[:2] == (0, "")
     [row] = metrics(tmp_path)
     guesses = {
         "stream_1": math.log(51),
@@ -83,7 +85,8 @@ def test_first_losses_are_those_of_guessing_each_stream(train, tmp_path, metrics
         "duration": math.log(4),
     }
     assert {name: row[f"train/tts_loss/{name}"] for name in guesses} == pytest.approx(guesses)
-    assert row["train/loss"] == pytest.approx(row["train/asr_loss"] + 0.5 * sum(guesses.values()) / 4)
+    speech = (sum(guesses.values()) + 2 * guesses["stream_1"]) / 6
+    assert row["train/loss"] == pytest.approx(row["train/asr_loss"] + 0.5 * speech)
 
 
 def test_update_does_not_depend_on_the_micro_batch_size(train, tokens, tmp_path, assert_same_run):
