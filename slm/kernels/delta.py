@@ -8,7 +8,7 @@ transformers' version works in chunks of 64 and carries S between them. Most utt
 `CHUNK`, which needs no state at all.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -34,8 +34,26 @@ def causal_convolution(
     y = x[:, :time] * weight[:, 0]
     for tap in range(1, taps):
         y = torch.addcmul(y, x[:, tap : tap + time], weight[:, tap])
+    return _activated(y, bias, activation).mT
+
+
+@partial(fused, rows_only=True)
+def _shifted_in(x: Tensor, state: Tensor, weight: Tensor) -> Tensor:
+    window = torch.cat([state, x], dim=2)
+    state.copy_(window[..., 1:])
+    return reduce(torch.add, (window[..., tap] * weight[:, tap] for tap in range(-weight.shape[1], 0)))
+
+
+def causal_convolution_step(
+    x: Tensor, state: Tensor, weight: Tensor, bias: Tensor | None = None, activation: str | None = None
+) -> Tensor:
+    """For one step of generation. `state`, the latest inputs, is changed in place."""
+    return _activated(_shifted_in(x, state, weight), bias, activation)[..., None]
+
+
+def _activated(y: Tensor, bias: Tensor | None, activation: str | None) -> Tensor:
     y = y if bias is None else y + bias
-    return (ACTIVATIONS[activation](y) if activation else y).mT
+    return ACTIVATIONS[activation](y) if activation else y
 
 
 def _unit(x: Tensor) -> Tensor:

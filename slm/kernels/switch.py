@@ -28,6 +28,7 @@ def lean_kernels(fused_attention: bool = True) -> Iterator[None]:
         if QWEN in sys.modules:
             functions: dict[str, Any] = {
                 "causal_conv1d_fn": delta.causal_convolution,
+                "causal_conv1d_update": delta.causal_convolution_step,
                 "torch_chunk_gated_delta_rule": delta.delta_rule,
                 "torch_recurrent_gated_delta_rule": delta.delta_rule_step,
             }

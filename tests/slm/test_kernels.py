@@ -1,12 +1,14 @@
 """The lean kernels against the recurrence written out, and against transformers' own layers."""
 
 from copy import deepcopy
+from functools import partial
 
 import pytest
 import torch
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from qspt.core.compiling import fast_kernels
 from qspt.slm.kernels import compile_layers, delta, lean_kernels, training_kernels
 from qspt.slm.losses import summed_cross_entropy
 
@@ -114,3 +116,19 @@ def test_cross_entropy_in_parts_is_torchs(positions):
     ours, theirs = summed_cross_entropy(logits, targets), F.cross_entropy(logits, targets, reduction="sum")
     assert_close(ours, theirs)
     assert_close(*(torch.autograd.grad(0.3 * loss, logits) for loss in (ours, theirs)))
+
+
+def test_compiled_steps_change_their_states_as_eager_ones_do(monkeypatch):
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="aot_eager"))
+
+    def step(rows):
+        *inputs, state = (x.detach()[:rows].float() for x in draw(1, 12, "cpu"))
+        x, recent, weight = torch.randn(rows, 1, 6).mT, torch.randn(3, 6, 4), torch.randn(6, 4)
+        convolved = delta.causal_convolution_step(x, recent[:rows], weight, None, "silu")
+        return convolved, recent, *delta.delta_rule_step(*inputs, initial_state=state)
+
+    for rows in (3, 2):
+        with torch.inference_mode():
+            eager = step(rows)
+            with fast_kernels():
+                assert_close(step(rows), eager)
