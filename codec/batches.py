@@ -20,8 +20,10 @@ SORTED_BATCHES = 8  # Rows are sorted by length within a run of this many batche
 LEAST_SECONDS = 0.25  # What a shorter or unreadable row counts as, which bounds the rows in a batch.
 
 
-def usual_batch_seconds(codec: Codec) -> float:
-    """At least one full pass of a codec that says how much it takes."""
+def batch_seconds_for(codec: Codec, given: float | None) -> float:
+    """By default, at least one full pass of a codec that says how much it takes."""
+    if given is not None:
+        return given
     return max(BATCH_SECONDS, codec.pass_seconds if math.isfinite(codec.pass_seconds) else 0)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qspt.codec.batches import IO_THREADS, Runner, queued_seconds, similar_batches, usual_batch_seconds
+from qspt.codec.batches import IO_THREADS, Runner, batch_seconds_for, queued_seconds, similar_batches
 from qspt.codec.interface import Codec
 from qspt.core.errors import InputError
 from qspt.core.files import remove_partial_files
@@ -38,7 +38,7 @@ def decode_dataset(
 ) -> list[Failure]:
     """Write `out/<id>.wav` for each row that doesn't have one yet."""
     n_q = dataset.info.n_q if n_q is None else codec.check_streams(n_q)
-    batch_seconds = batch_seconds or usual_batch_seconds(codec)
+    batch_seconds = batch_seconds_for(codec, batch_seconds)
     if n_q > dataset.info.n_q:
         raise InputError(f"can't decode {n_q} streams: {dataset.folder} has {dataset.info.n_q}")
     with claim_folder(out):

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from qspt.codec.batches import usual_batch_seconds
+from qspt.codec.batches import batch_seconds_for
 from qspt.codec.dump.encoding import Result, Task, encoding
 from qspt.codec.dump.layout import Block, Layout, plan, with_dataset_splits
 from qspt.codec.dump.saving import Saver
@@ -34,7 +34,7 @@ def dump_tokens(
 
     Of several workers, the last to finish seals the dataset and returns the failures of all.
     """
-    n_q, batch_seconds = codec.check_streams(n_q), batch_seconds or usual_batch_seconds(codec)
+    n_q, batch_seconds = codec.check_streams(n_q), batch_seconds_for(codec, batch_seconds)
     corpus = with_dataset_splits(corpus)
     settings: dict[str, Any] = {"splits": list(corpus.splits), "codec": codec.fingerprint, "n_q": n_q}
     check_settings(out, "tokenize", settings, unknown=["corpus", "layout"])

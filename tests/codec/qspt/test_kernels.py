@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional as F
 
 from qspt.codec.qspt.convolution import Conv, SpectrumConv, UpConv
-from qspt.codec.qspt.kernels import dispatch, fast_kernels, fused, switch
-from qspt.core import onednn
+from qspt.codec.qspt.kernels import dispatch, fast_kernels, fused
+from qspt.core import compiling, onednn
 from qspt.core.errors import InputError
 
 pytestmark = pytest.mark.skipif(not onednn.AVAILABLE, reason="these methods are for x86 processors")
@@ -84,7 +84,7 @@ def test_the_switch_is_off_outside_its_block():
     layer, x = Conv(4, 4, 7), torch.randn(1, 20, 4)
     with pytest.raises(ZeroDivisionError), fast_kernels():
         raise ZeroDivisionError
-    assert not switch.is_enabled() and "ConvolutionBackward0" in ancestors(layer(x).grad_fn)
+    assert not compiling.is_enabled() and "ConvolutionBackward0" in ancestors(layer(x).grad_fn)
 
 
 def test_linear_layers_keep_their_values_and_gradients():

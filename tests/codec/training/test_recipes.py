@@ -10,6 +10,7 @@ from qspt.codec.training.batches import BatchMaker
 from qspt.codec.training.config import PRESETS, LossWeights
 
 ABSENT = {
+    "second-stage": set(),
     "no-text-loss": {"text"},
     "shared-weights": {"text"},
     "average-pooling": {"text", "feature_reconstruction"},
