@@ -16,6 +16,7 @@ from qspt.scripts.digits.strings import write_strings
 
 PRESET = Path(__file__).with_name("slm.yaml")
 CODEC, JUDGE = "qspt-mini", "facebook/wav2vec2-base-960h"
+TEMPERATURE = 0.15  # The best of 0.15, 0.4 and 0.7 on the validation strings.
 VALID_EVERY = 15  # One training recording in this many is held out for validation.
 TRAIN_PASSES, TEST_PASSES, SPLICED_PASSES = 3, 2, 30
 
@@ -57,7 +58,10 @@ def run(source: str, out: Path, overrides: list[str], compare: bool) -> int:
             out / ".scores",
         ]
         evaluations = {"eval-codec": ["eval", "codec", *scored, "--codec", CODEC, "--n-q", 8]}
-        evaluations |= {f"eval-{name}": ["eval", "slm", *scored, "--model", out / name] for name in models}
+        evaluations |= {
+            f"eval-{name}": ["eval", "slm", *scored, "--model", out / name, "--temperature", TEMPERATURE]
+            for name in models
+        }
         stages({name: ["train-slm", PRESET, *overrides, *words, *data] for name, words in models.items()})
         stages(evaluations | {"report": ["report", *(out / name for name in evaluations)]})
     print(out / "report" / "index.html")
