@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test gpu-test lint
+.PHONY: install demo test gpu-test gpu-checks lint
 
 install: .venv/installed
 
@@ -22,6 +22,13 @@ test: .venv/installed-all
 
 gpu-test: .venv/installed-all
 	QSPT_TEST_GPU=1 PATH="$(CURDIR)/$(BIN):$$PATH" pytest -m gpu
+
+# SOURCE is a LibriSpeech subset. The benchmarks are sized for a card of 80 GB.
+gpu-checks: gpu-test
+	$(BIN)/python benchmarks/gpu_dump.py "$(SOURCE)"
+	$(BIN)/python benchmarks/codec_step.py "$(SOURCE)"
+	$(BIN)/python benchmarks/slm_training.py "$(SOURCE)" --lm 4b --pure-bf16
+	$(BIN)/python benchmarks/slm_generation.py "$(SOURCE)" --lm 4b --rows 512 --batch 128
 
 # mypy needs the folders under the name that they install as.
 lint: .venv/installed-all

@@ -23,7 +23,7 @@ from qspt.slm.settings import PRESETS, TrainSettings
 CODEC = CodecRecord(
     name="random", fingerprint="0", sample_rate=16_000, frame_rate=6.25, codebook_sizes=(32_768, *[4096] * 7)
 )
-# Qwen3.5's design and head sizes, at 75M parameters. Its vocabulary has the same share of them as the 0.8B's.
+# Qwen3.5's design and head sizes, at about a tenth of the 0.8B's size, with SmolLM2's vocabulary size.
 SMALL_QWEN = {
     **SHAPES["Qwen/Qwen3.5-0.8B"],
     "vocab_size": 49_152,

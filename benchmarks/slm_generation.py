@@ -1,6 +1,6 @@
 """Time greedy ASR and TTS of a test set against a plain batched, cached loop, at the same batch size.
 
-    python benchmarks/slm_generation.py SOURCE --lm smol --rows 96 --batch 32
+    python benchmarks/slm_generation.py SOURCE --lm smol --rows 64 --batch 16
     python benchmarks/slm_generation.py SOURCE --lm 4b --rows 512 --batch 128
 
 The speech heads are random, so each row runs to the length of its real transcript or recording. `sorted`
@@ -82,8 +82,8 @@ def run(arm, network, requests, speech, size):
 
 def main():
     parser = parser_for(__doc__)
-    parser.add_argument("--rows", type=int, default=96)
-    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--rows", type=int, default=64)
+    parser.add_argument("--batch", type=int, default=16)
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:

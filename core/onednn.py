@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-FEW_ROWS = 16  # A product this small, such as a decoder's step, isn't worth oneDNN's set-up.
+FEW_ROWS = 16  # Without a prepared weight, a product this small isn't worth oneDNN's set-up.
 MANY_ROWS = 400  # From here on, a prepared copy of a linear layer's weight isn't worth its memory.
 FEW_USES = 4  # Nor is it worth its time for a layer that runs no more often than this.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -106,11 +106,12 @@ class _Product(torch.autograd.Function):
 
 class _Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        if x.numel() < FEW_ROWS * self.in_features:
-            return super().forward(x)
-        if inferring(self, x) and x.numel() < MANY_ROWS * self.in_features:
+        rows = x.numel() // self.in_features
+        if inferring(self, x) and 1 < rows < MANY_ROWS:
             return _linear(self, x, lambda: self.weight, self.bias)
-        return _Product.apply(x, self.weight, self.bias) if runs_on_onednn(x) else super().forward(x)
+        if rows >= FEW_ROWS and runs_on_onednn(x):
+            return _Product.apply(x, self.weight, self.bias)
+        return super().forward(x)
 
 
 class _Conv1d(nn.Conv1d):

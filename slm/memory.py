@@ -5,12 +5,14 @@ from typing import Any
 import torch
 from torch import nn
 
+from qspt.slm.batches import passes_needed
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.settings import TrainSettings
 
 # What a pass keeps for each position, as a multiple of the inputs and outputs of the LM's linear layers.
 KEPT = {"compiled": 1.4, "eager": 2.2}
 BUCKETS = 2 * 5e8  # Values. DeepSpeed gathers gradients in two buffers of its default size.
+PADDING = 1.15  # The largest pass of a run, against the mean without padding.
 USABLE = 0.97  # Of a card: the rest goes to CUDA and NCCL.
 PLAIN, ZERO3, OFFLOAD = "plain", "zero3.yaml", "zero3-offload.yaml"
 
@@ -80,5 +82,10 @@ def memory_report(expected: dict[str, float], current: str, card: float | None) 
     return report
 
 
-def card_bytes(device: torch.device) -> float | None:
-    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+def report_for(accelerator: Any, network: SpeechNetwork, settings: TrainSettings, length: float) -> str:
+    """For this launch. `length` is a sample's mean number of positions."""
+    device, processes = accelerator.device, accelerator.num_processes
+    passes = processes * passes_needed(settings.batch_size, settings.micro_batch_size, processes)
+    expected = expected_bytes(network, settings, PADDING * length * settings.batch_size / passes, processes)
+    card = torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else None
+    return memory_report(expected, launch_name(accelerator.state.deepspeed_plugin), card)

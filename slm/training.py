@@ -22,19 +22,16 @@ from qspt.core.run import check_settings, record_settings, recorded_settings, wi
 from qspt.core.tracking import check_trackers
 from qspt.data.token_dataset import TokenDataset
 from qspt.slm.backbone import build_backbone
-from qspt.slm.batches import passes_needed
 from qspt.slm.code_features import code_vectors
 from qspt.slm.examples import Examples, transcripts, write_examples
 from qspt.slm.folder import ModelConfig, ModelParts
 from qspt.slm.layout import MARKERS, VOICE, Layout
-from qspt.slm.memory import card_bytes, expected_bytes, launch_name, memory_report
+from qspt.slm.memory import report_for
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.settings import TrainSettings
 from qspt.slm.tokenizer import TextTokenizer
 from qspt.slm.trainer import SlmTrainer
 from qspt.slm.validation import Samples, WordErrorRate
-
-PADDING = 1.15  # The largest pass of a run, against the mean without padding.
 
 
 def train_slm(
@@ -207,14 +204,7 @@ def _prepare(
 def _announce(accelerator: Any, parts: ModelParts, settings: TrainSettings, train: Examples) -> None:
     millions = sum(weight.numel() for weight in parts.network.parameters() if weight.requires_grad) / 1e6
     log.info("Training %.1fM parameters (LM: %s) on %d utterances", millions, settings.lm, len(train))
-    processes, current = accelerator.num_processes, launch_name(accelerator.state.deepspeed_plugin)
-    rows = (
-        settings.batch_size
-        / processes
-        / passes_needed(settings.batch_size, settings.micro_batch_size, processes)
-    )
-    positions = PADDING * rows * (train.mean_positions() + parts.config.voice_frames / 2)
-    expected = expected_bytes(parts.network, settings, positions, processes)
-    log.info(memory_report(expected, current, card_bytes(accelerator.device)))
+    length = train.mean_positions() + parts.config.voice_frames / 2
+    log.info(report_for(accelerator, parts.network, settings, length))
     if notice := parts.config.random_init_notice():
         log.warning(notice)

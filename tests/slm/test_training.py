@@ -246,3 +246,15 @@ def test_bad_input_gets_one_message(
     assert (status, out) == (2, "")
     assert message in err and len(err.splitlines()) == 1
     assert not Path("run/.run.json").exists()
+
+
+def test_a_bf16_checkpoint_without_masters_resumes(train, tmp_path, metrics):
+    """Such a checkpoint has float32 weights and plain AdamW's state, as one in fp32 has."""
+    for run in ("exact", "low"):
+        assert train(tmp_path / run, "--steps", 6)[0] == 0
+    record = tmp_path / "low" / ".run.json"
+    record.write_text(record.read_text().replace("fp32", "bf16"))
+    assert train(tmp_path / "exact", "--steps", 9)[0] == 0
+    assert train(tmp_path / "low", "--steps", 9, "precision=bf16")[0] == 0
+    exact, low = (metrics(tmp_path / run)[-1]["train/loss"] for run in ("exact", "low"))
+    assert low == pytest.approx(exact, rel=2e-3)
