@@ -18,7 +18,8 @@ def describe_codes(vectors: Tensor, count: int) -> Tensor:
     The vectors' main directions and squared length let a head prefer codes near any one point. The rest are
     cosines of random projections, with which it can prefer several places at once.
     """
-    centred = vectors.double().cpu() - vectors.double().cpu().mean(0)
+    vectors = vectors.double().cpu()
+    centred = vectors - vectors.mean(0)
     directions = torch.linalg.eigh(centred.T @ centred).eigenvectors.flip(1)[:, : count // 2]
     points = centred @ directions
     points = points / points.square().sum(1).mean().sqrt().clamp(min=1e-30)

@@ -156,6 +156,8 @@ def load_parts(
     merge: bool | None = None,
 ) -> ModelParts:
     dtype = dtype or (torch.float32 if device.type == "cpu" else DTYPES[config.precision])
+    if merge is None:
+        merge = dtype == torch.float32  # bf16 would round small updates away.
     with loading("speech LM", str(folder), "MODEL"):
         for name in (LM_CONFIG, WEIGHTS, TOKENIZER, SEEN, *[ADAPTER] * bool(config.lora)):
             if not (folder / name).is_file():
@@ -165,7 +167,7 @@ def load_parts(
         )
         if config.lora:
             add_lora(network.lm, config.lora, load_file(folder / ADAPTER))
-            if dtype == torch.float32 if merge is None else merge:  # bf16 would round small updates away.
+            if merge:
                 merge_lora(network.lm)
                 config = config.model_copy(update={"lora": None})
         tokenizer = TextTokenizer(Tokenizer.from_file(str(folder / TOKENIZER)), config.layout.text_end)

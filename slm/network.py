@@ -134,10 +134,8 @@ class SpeechNetwork(nn.Module):
         # Before the LM runs, since finding them waits for the GPU.
         text_at, *codes_at = ((column != EMPTY).nonzero()[:, 0] for column in columns)
         output = self.run_lm(inputs, text_at, use_cache=False)
-        hidden, sums = (
-            output.hidden.flatten(0, 1),
-            [summed_cross_entropy(output.text_logits, columns[0][text_at])],
-        )
+        hidden = output.hidden.flatten(0, 1)
+        sums = [summed_cross_entropy(output.text_logits, columns[0][text_at])]
         for stream, places in enumerate(codes_at):
             logits = self.code_logits(stream, hidden.index_select(0, places))
             sums.append(summed_cross_entropy(logits, columns[1 + stream][places]))

@@ -40,12 +40,10 @@ def train_slm(
     out: Path,
     valid: TokenDataset | None = None,
     random_init: bool = False,
-    *,
-    codec: Callable[[], Codec] | None = None,
-    wer: WordErrorRate | None = None,
+    **options: Any,
 ) -> None:
-    """Train in `out`, or resume there. `codec` loads the data's codec, if that is not where it was."""
-    with trainer_for(settings, data, out, valid, random_init, codec, wer) as trainer:
+    """Train in `out`, or resume there. `options` are those of `trainer_for`."""
+    with trainer_for(settings, data, out, valid, random_init, **options) as trainer:
         run_loop(trainer.accelerator, trainer, settings.loop, out, settings.seed)
 
 
@@ -59,6 +57,7 @@ def trainer_for(
     codec: Callable[[], Codec] | None = None,
     wer: WordErrorRate | None = None,
 ) -> Iterator[SlmTrainer]:
+    """`codec` loads the data's codec, if that is not where it was. `wer` scores validation's transcripts."""
     _check_inputs(settings, data, valid)
     if "PYTORCH_ALLOC_CONF" not in os.environ:  # Passes of many shapes would fragment a nearly full card.
         os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")

@@ -25,10 +25,8 @@ def run(source: str, out: Path, overrides: list[str], compare: bool) -> int:
     train, test = (list(open_corpus(source, split)) for split in ("train", "test"))
     if odd := next((row for row in train + test if len((row.text or "").split()) != 1), None):
         raise InputError(f"each recording must be of one word, but '{odd.id}' has the text {odd.text!r}")
-    strings, models = (
-        out / "strings",
-        {"slm": [], **({"slm-plain": ["code_features=null"]} if compare else {})},
-    )
+    strings = out / "strings"
+    models = {"slm": [], **({"slm-plain": ["code_features=null"]} if compare else {})}
 
     def stages(lines: dict[str, list]) -> None:
         run_stages({name: [*map(str, words), "--out", str(out / name)] for name, words in lines.items()})

@@ -3,7 +3,7 @@
 On a few thousand strings alone, a model learns each by heart in place of following the text.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +13,10 @@ from qspt.data.tokens import Tokens
 from qspt.scripts.digits.strings import groups
 
 
-def single_digits(dataset: TokenDataset, cuts: Mapping[str, np.ndarray]) -> Iterator[TokenRow]:
-    rate = dataset.info.codec.frame_rate
-    for row in dataset:
+def single_digits(
+    rows: Iterable[TokenRow], cuts: Mapping[str, np.ndarray], rate: float
+) -> Iterator[TokenRow]:
+    for row in rows:
         pieces = np.split(row.tokens.codes, np.rint(cuts[row.id] * rate).astype(int), axis=1)
         for word, codes in zip((row.text or "").split(), pieces, strict=True):
             if codes.size:
@@ -24,7 +25,8 @@ def single_digits(dataset: TokenDataset, cuts: Mapping[str, np.ndarray]) -> Iter
 
 def write_spliced(dataset: TokenDataset, cuts: Mapping[str, np.ndarray], passes: int, out: Path) -> None:
     """The strings of `dataset`, and each of their digits in `passes` more."""
-    digits, rows, random = list(single_digits(dataset, cuts)), list(dataset), np.random.default_rng(0)
+    rows, random = list(dataset), np.random.default_rng(0)
+    digits = list(single_digits(rows, cuts, dataset.info.codec.frame_rate))
     for _ in range(passes):
         for group in groups(digits, random):
             text, seconds = " ".join(row.text or "" for row in group), sum(row.duration for row in group)

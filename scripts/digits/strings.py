@@ -39,10 +39,8 @@ def write_strings(
 
     Returns each string's id with the middles of the gaps between its digits, in seconds.
     """
-    random, waves = (
-        np.random.default_rng(list(manifest.stem.encode())),
-        {row.id: row.read(RATE) for row in rows},
-    )
+    random = np.random.default_rng(list(manifest.stem.encode()))
+    waves = {row.id: row.read(RATE) for row in rows}
     records, cuts = [], dict[str, np.ndarray]()
     for _ in range(passes):
         for group in groups(rows, random):

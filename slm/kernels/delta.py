@@ -119,9 +119,8 @@ def delta_rule_step(
     query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor, initial_state: Tensor, **_: Any
 ) -> tuple[Tensor, Tensor]:
     """`delta_rule` for one step of generation. The state is changed in place."""
-    return _step(query[:, 0], key[:, 0], value[:, 0], g[:, 0], beta[:, 0], initial_state)[
-        :, None
-    ], initial_state
+    output = _step(query[:, 0], key[:, 0], value[:, 0], g[:, 0], beta[:, 0], initial_state)
+    return output[:, None], initial_state
 
 
 @partial(fused, rows_only=True)
