@@ -4,7 +4,8 @@
     python benchmarks/slm_generation.py SOURCE --lm 4b --rows 512 --batch 128
 
 The speech heads are random, so each row runs to the length of its real transcript or recording. `sorted`
-batches prompts of similar length. `kernels` also gets qspt's kernels. A CPU runs float32, and a GPU bf16.
+batches prompts of similar length. `kernels` also gets qspt's kernels. `plain+kernels` gets those unsorted.
+A CPU runs float32, and a GPU bf16.
 """
 
 import sys
@@ -30,7 +31,7 @@ from qspt.slm.kernels import lean_kernels
 from qspt.slm.layout import Layout
 from qspt.slm.network import SpeechNetwork
 
-ARMS = ("plain", "sorted", "kernels", "qspt")
+ARMS = ("plain", "sorted", "plain+kernels", "kernels", "qspt")
 GPU = torch.cuda.is_available()
 
 
@@ -68,10 +69,10 @@ def run(arm, network, requests, speech, size):
     if arm == "qspt":
         return [result.values for result in generate_text(network, requests, sys.maxsize, size)]
     order, results = list(range(len(requests))), {}
-    if arm != "plain":
+    if not arm.startswith("plain"):
         order.sort(key=lambda place: -len(requests[place].prompt))
     with ExitStack() as stack:
-        if arm == "kernels":
+        if "kernels" in arm:
             stack.enter_context(lean_kernels())
             stack.enter_context(fast_kernels(GPU))
         for start in range(0, len(order), size):
@@ -94,7 +95,7 @@ def main():
     print("| Arm | Warm-up | ASR | TTS | Both | Rows equal to the first arm's |\n|---|---|---|---|---|---|")
     first = None
     for arm in sorted(args.arms, key=ARMS.index):
-        if arm in ("kernels", "qspt"):
+        if arm not in ("plain", "sorted"):
             use_onednn(network)
         jobs = [([Request(r.prompt[-8:], 2) for r in tasks["TTS"][: args.batch]], True)]
         jobs += [(requests, task == "TTS") for task, requests in tasks.items()]

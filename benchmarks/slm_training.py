@@ -5,7 +5,7 @@
 
 Each arm runs in its own process. Its first step is timed apart, because it may compile. `grouped` sorts all
 timed samples by length, which is the best that Trainer's grouping can do. `kernels` also gets qspt's kernels,
-allocator settings and, on a GPU, compiled layers.
+allocator settings and, on a GPU, compiled layers. `plain+kernels` gets those without the grouping.
 """
 
 import json
@@ -35,7 +35,7 @@ from qspt.slm.layout import Layout
 from qspt.slm.network import SpeechNetwork
 from qspt.slm.training import trainer_for
 
-ARMS = ("plain", "grouped", "kernels", "qspt")
+ARMS = ("plain", "plain+kernels", "grouped", "kernels", "qspt")
 os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")  # As qspt does, for every arm.
 GPU = torch.cuda.is_available()
 
@@ -82,7 +82,7 @@ def run_trainer(args, settings, random_init, data, folder):
     first, *rest = (step_samples(examples, layout, settings, step) for step in range(1, args.steps + 2))
     timed = list(chain(*rest))
     timed = [timed[n] for n in np.random.default_rng(0).permutation(len(timed))]
-    if args.arm != "plain":
+    if not args.arm.startswith("plain"):
         timed.sort(key=lambda sample: -len(sample.inputs))
     times, size = [], args.baseline_batch or settings.micro_batch_size
 
@@ -111,14 +111,14 @@ def run_trainer(args, settings, random_init, data, folder):
     torch.backends.cuda.enable_cudnn_sdp(
         False
     )  # It plans for each new length, which would slow the baseline.
-    if args.arm == "kernels" and not GPU:
+    if "kernels" in args.arm and not GPU:
         use_onednn(model)
         keep_freed_memory()
-    if args.arm == "kernels" and GPU:
+    if "kernels" in args.arm and GPU:
         compile_layers(model.lm)
     with (
         training_kernels(default_device(), settings.precision, True)
-        if args.arm == "kernels"
+        if "kernels" in args.arm
         else nullcontext()
     ):
         InOrder(model, arguments, collate, first + timed, callbacks=[Clock()]).train()
