@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -69,6 +70,11 @@ class Codec(ABC):
     def code_vectors(self) -> list[torch.Tensor] | None:
         """For each stream, [codes, any size]: near vectors mean similar codes. A speech LM can use them."""
         return None
+
+    @property
+    def label(self) -> str:
+        """What to call it in a report."""
+        return " ".join([Path(self.name).name, *(f"{key}={value}" for key, value in self.options.items())])
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,14 +8,19 @@ from typing import Any
 
 import torch
 
+from qspt.codec.dac import PUBLISHED as DAC
+from qspt.codec.dac import Dac
 from qspt.codec.interface import Codec
-from qspt.codec.mimi.codec import PUBLISHED, Mimi
+from qspt.codec.mimi.codec import PUBLISHED as MIMI
+from qspt.codec.mimi.codec import Mimi
+from qspt.codec.peers.codec import PeerCodec
+from qspt.codec.peers.options import PEERS, check_given_again, split_options
 from qspt.core.device import default_device
 from qspt.core.errors import InputError, loading
 from qspt.core.hub import model_file
 from qspt.data.tokens import CodecRecord
 
-NAMED = {"qspt-mini": str(Path(__file__).with_name("pretrained") / "qspt-mini"), "mimi": PUBLISHED}
+NAMED = {"qspt-mini": str(Path(__file__).with_name("pretrained") / "qspt-mini"), "mimi": MIMI, "dac": DAC}
 _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
@@ -25,11 +30,19 @@ def is_factory(name: str) -> bool:
 
 
 def load_codec(codec: str | Path, /, device: str | torch.device | None = None, **options: Any) -> Codec:
-    """Load `qspt-mini`, `mimi`, a folder, a hub id, or `module:factory` for your own `Codec`.
+    """Load a codec by its name, a folder, a hub id, or `module:factory` for your own `Codec`.
 
+    The names are `qspt-mini`, `mimi`, `dac` and the peers, which need `python`, their own interpreter:
+    `flexicodec`, `dualcodec`, `lm-spt` and `omnicodec`.
     `options` are the codec's inference options. A factory is called with them.
     """
-    name = str(codec)
+    name, inline = split_options(str(codec))
+    return _load(name, device, {**inline, **options})
+
+
+def _load(name: str, device: str | torch.device | None, options: dict[str, Any]) -> Codec:
+    if name in PEERS:
+        return PeerCodec(name, options, device)
     with loading("codec", name, "--codec"):
         if is_factory(name):
             loaded = _from_factory(name, options)
@@ -37,8 +50,9 @@ def load_codec(codec: str | Path, /, device: str | torch.device | None = None, *
             if name not in NAMED and Path(name).is_dir():
                 name = str(Path(name).resolve())
             elif name not in NAMED and (not _HUB_ID.fullmatch(name) or Path(name).parent.is_dir()):
+                names = ", ".join([*NAMED, *PEERS])
                 raise InputError(
-                    f"unknown codec '{name}': give {', '.join(NAMED)}, a folder, a hub id or module:factory"
+                    f"unknown codec '{name}': give {names}, a folder, a hub id or module:factory"
                 )
             loaded = _from_files(NAMED.get(name, name), torch.device(device or default_device()), options)
     loaded.name, loaded.options = name, options
@@ -63,11 +77,12 @@ def _from_files(model: str, device: torch.device, options: dict[str, Any]) -> Co
         from qspt.codec.qspt.codec import QsptCodec
 
         return QsptCodec.from_pretrained(model, device, **options)
-    if kind != "mimi":
-        raise ValueError(f"its model_type is {kind!r}, not 'qspt' or 'mimi'")
+    if kind not in ("mimi", "dac"):
+        raise ValueError(f"its model_type is {kind!r}, not 'qspt', 'mimi' or 'dac'")
     if options:
-        raise InputError(f"unknown key '{next(iter(options))}': Mimi has no options")
-    return Mimi(model, device)
+        title = "Mimi" if kind == "mimi" else "DAC"
+        raise InputError(f"unknown key '{next(iter(options))}': {title} has no options")
+    return Mimi(model, device) if kind == "mimi" else Dac(model, device)
 
 
 def load_recorded_codec(
@@ -85,7 +100,12 @@ def load_recorded_codec(
         )
     if codec is None and Path(record.name).is_absolute() and not Path(record.name).is_dir():
         raise InputError(f"the codec is no longer at {record.name}. Say where it is now with --codec.")
-    loaded = load_codec(codec or record.name, device, **{**record.options, **options})
+    # Only the user's own argument is split, or a recorded name could bring an interpreter with it.
+    name, inline = split_options(str(codec)) if codec else (record.name, {})
+    given = {**inline, **options}
+    if name in PEERS:
+        check_given_again(name, record.options, given)
+    loaded = _load(name, device, {**record.options, **given})
     if loaded.fingerprint != record.fingerprint:
         raise InputError(
             f"the codec '{loaded.name}' has fingerprint {loaded.fingerprint}, but these tokens come from "

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    kind = _kind(Path(args.thing))
+    kind = "codec" if _is_peer(args) else _kind(Path(args.thing))
     if args.options and kind != "codec":
         raise InputError(f"'{args.options[0]}' is an option for a codec, but {args.thing} is a {kind}")
     if args.split and kind in ("codec", "model"):
@@ -31,6 +31,15 @@ def run(args: argparse.Namespace) -> int:
     facts = {"kind": kind, **describe(args)}
     print(json.dumps(facts, indent=2, ensure_ascii=False) if args.json else "\n".join(_lines(facts)))
     return 0
+
+
+def _is_peer(args: argparse.Namespace) -> bool:
+    """A peer's checkout or environment may well be a folder of the peer's name, so `python=` decides."""
+    if not any("python=" in word for word in [args.thing, *args.options]):
+        return False
+    from qspt.codec.peers.options import PEERS, split_options
+
+    return split_options(args.thing)[0] in PEERS
 
 
 def _kind(path: Path) -> str:
@@ -81,11 +90,14 @@ def _model(args: argparse.Namespace) -> dict[str, Any]:
 
 def _codec(args: argparse.Namespace) -> dict[str, Any]:
     from qspt.codec.loading import NAMED, load_codec
+    from qspt.codec.peers.options import PEERS
 
     options = codec_options(args)
     try:
         codec = load_codec(args.thing, "cpu", **options)
     except InputError as error:
+        if args.thing in PEERS or _is_peer(args):
+            raise
         # The loader's advice to name another with --codec does not fit this command.
         cause = first_line(error.__cause__ or error)
         if args.thing in NAMED or ":" in args.thing or Path(args.thing).exists():
