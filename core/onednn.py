@@ -3,6 +3,7 @@
 `torch.backends.mkldnn.enabled = False` turns them off.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +15,10 @@ from torch.nn import functional as F
 FEW_ROWS = 16  # Without a prepared weight, a product this small isn't worth oneDNN's set-up.
 MANY_ROWS = 400  # From here on, a prepared copy of a linear layer's weight isn't worth its memory.
 FEW_USES = 4  # Nor is it worth its time for a layer that runs no more often than this.
+WINDOW_ROWS = 8  # For each output channel. Up to here a convolution's weight outweighs a copy of its windows.
 AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+# MKL never uses AVX-512 on AMD processors. Where there is none, its large products are the faster.
+BEATS_MKL = torch.backends.cpu.get_cpu_capability() == "AVX512"
 HAS_BFLOAT16 = AVAILABLE and torch.cpu._is_avx512_bf16_supported()
 
 Pair = tuple[int, int]
@@ -33,11 +37,14 @@ def _native_bfloat16(x: Tensor) -> bool:
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` with no gradient. torch's own goes to MKL, which on AMD processors is half as fast."""
+    """`F.linear` with no gradient. torch's own goes to MKL, which may be half as fast."""
+    if not BEATS_MKL and not weight.is_mkldnn:
+        return F.linear(x, weight, bias)
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
-_prepared: WeakKeyDictionary[nn.Module, tuple[Any, Tensor]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Tensor]]] = WeakKeyDictionary()
+_last_shape: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
 _uses: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 
@@ -49,23 +56,46 @@ def inferring(layer: nn.Module, x: Tensor) -> bool:
     return False
 
 
-def _prepare(layer: nn.Module, weight: Callable[[], Tensor], reorder: Callable[[Tensor], Tensor]) -> Tensor:
-    """The layer's weight. Once it is in steady use, a copy in the layout that oneDNN builds at every call."""
+def _prepare(
+    layer: nn.Module,
+    kind: str,
+    weight: Callable[[], Tensor],
+    reorder: Callable[[Tensor], Tensor],
+    shape: Any = None,
+) -> Tensor:
+    """The layer's weight. Once it is in steady use, a copy in the layout that oneDNN builds at every call.
+
+    Where that layout follows the input's `shape`, the copy serves only a shape that recurs: converting one
+    such layout to another takes as long as thousands of rows do.
+    """
     _uses[layer] = uses = _uses.get(layer, 0) + 1
     if uses <= FEW_USES:
         return weight()
-    state = [(p.data_ptr(), p.is_inference() or p._version) for p in layer.parameters()]
-    known = _prepared.get(layer)
+    state = shape, [(p.data_ptr(), p.is_inference() or p._version) for p in layer.parameters()]
+    copies, recurs = _prepared.setdefault(layer, {}), shape is None or _last_shape.get(layer) == shape
+    known, _last_shape[layer] = copies.get(kind), shape
     if known is None or known[0] != state:
-        known = _prepared[layer] = state, reorder(weight())
+        if not recurs:
+            return weight()
+        known = copies[kind] = state, reorder(weight())
     return known[1]
 
 
 def _linear(layer: nn.Module, x: Tensor, weight: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
     reorder = torch.ops.mkldnn._reorder_linear_weight
-    return product(
-        x, _prepare(layer, lambda: weight().flatten(1).contiguous(), lambda w: reorder(w, MANY_ROWS)), bias
+    matrix = _prepare(
+        layer, "product", lambda: weight().flatten(1).contiguous(), lambda w: reorder(w, MANY_ROWS)
     )
+    return product(x, matrix, bias)
+
+
+def _windows(x: Tensor, kernel: Pair, shape: ConvolutionShape) -> Tensor:
+    """[n, height, width, channels] to [n, new height, new width, each window's taps and channels]."""
+    stride, padding, dilation = shape[:3]
+    x = F.pad(x, (0, 0, padding[1], padding[1], padding[0], padding[0])) if any(padding) else x
+    for axis, (taps, step, gap) in enumerate(zip(kernel, stride, dilation), 1):
+        x = x.unfold(axis, gap * (taps - 1) + 1, step)[..., ::gap]
+    return x.permute(0, 1, 2, 4, 5, 3).flatten(3)
 
 
 def convolution(layer: Any, x: Tensor, weight: Callable[[], Tensor], shape: ConvolutionShape) -> Tensor:
@@ -75,15 +105,18 @@ def convolution(layer: Any, x: Tensor, weight: Callable[[], Tensor], shape: Conv
     """
     stride, padding, dilation, transposed, extra = shape
     ops, image = torch.ops.mkldnn, x.contiguous().permute(0, 3, 1, 2)
+    kernel: Any = (1, *layer.kernel_size)[-2:]
+    rows = math.prod(x.shape[:3]) // math.prod(stride)
     if transposed:
         sizes = [padding, extra, stride, dilation, 1]
         reorder, run = ops._reorder_convolution_transpose_weight, ops._convolution_transpose_pointwise
-    elif max(layer.kernel_size) > 1:
+    elif max(kernel) > 1 and rows > WINDOW_ROWS * layer.out_channels:
         sizes = [padding, stride, dilation, 1]
         reorder, run = ops._reorder_convolution_weight, ops._convolution_pointwise
     else:  # As a convolution, this would take longer to set up for each new length than to run.
-        return _linear(layer, x, weight, layer.bias)
-    packed = _prepare(layer, weight, lambda plain: reorder(plain, *sizes, image.shape))
+        return _linear(layer, _windows(x, kernel, shape), lambda: weight().permute(0, 2, 3, 1), layer.bias)
+    length = None if transposed else image.shape
+    packed = _prepare(layer, "convolution", weight, lambda plain: reorder(plain, *sizes, image.shape), length)
     return run(image, packed, layer.bias, *sizes, "none", [], "").permute(0, 2, 3, 1)
 
 
@@ -109,7 +142,7 @@ class _Linear(nn.Linear):
         rows = x.numel() // self.in_features
         if inferring(self, x) and 1 < rows < MANY_ROWS:
             return _linear(self, x, lambda: self.weight, self.bias)
-        if rows >= FEW_ROWS and runs_on_onednn(x):
+        if BEATS_MKL and rows >= FEW_ROWS and runs_on_onednn(x):
             return _Product.apply(x, self.weight, self.bias)
         return super().forward(x)
 

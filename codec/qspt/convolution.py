@@ -19,7 +19,7 @@ class _Convolution(nn.Module):
         bound = math.prod(shape[1:]) ** -0.5  # As torch's own layers start.
         self.weight = nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out).uniform_(-bound, bound))
-        self.geometry, self.kernel_size = geometry, shape[1:3]
+        self.geometry, self.kernel_size, self.out_channels = geometry, shape[1:3], out
         weight_norm(self)
         self.get_parameter("parametrizations.weight.original0").data *= gain
 

@@ -1,5 +1,7 @@
 """Each fast method against torch's stock layer in float64: the output and every gradient."""
 
+import copy
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -87,7 +89,25 @@ def test_the_switch_is_off_outside_its_block():
     assert not compiling.is_enabled() and "ConvolutionBackward0" in ancestors(layer(x).grad_fn)
 
 
-def test_linear_layers_keep_their_values_and_gradients():
+def test_a_convolution_is_the_same_as_a_product_prepared_or_plain_and_is_prepared_for_one_shape():
+    torch.manual_seed(0)
+    for layer, shapes in [
+        (Conv(3, 4, 7, dilation=3), [(2, 9, 3)] * 6 + [(1, 90, 3)] * 2 + [(1, 80, 3), (1, 90, 3)]),
+        (Conv(3, 4, 10, stride=5), [(1, 20, 3)] * 6 + [(1, 900, 3)] * 2 + [(1, 800, 3)]),
+        (SpectrumConv(2, 8, (3, 9), stride=2), [(1, 4, 11, 2)] * 6 + [(1, 40, 11, 2)] * 2),
+    ]:
+        for shape in shapes:
+            x = torch.randn(shape)
+            with torch.backends.mkldnn.flags(enabled=False):
+                expected = copy.deepcopy(layer)(x)
+            with torch.inference_mode():
+                torch.testing.assert_close(layer(x), expected)
+        prepared_for = onednn._prepared[layer]["convolution"][0][0]
+        assert prepared_for.numel() == torch.Size(shapes[6]).numel()
+
+
+def test_linear_layers_keep_their_values_and_gradients(monkeypatch):
+    monkeypatch.setattr(onednn, "BEATS_MKL", True)
     torch.manual_seed(0)
     layer, x = torch.nn.Linear(24, 40), torch.randn(3, 11, 24, requires_grad=True)
     gradient, results = torch.randn(3, 11, 40), []
