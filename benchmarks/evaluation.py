@@ -1,103 +1,136 @@
-"""Time `eval audio` against a sequential loop over the libraries that define its metrics.
+"""Time `eval audio` against the loop in `plain_metrics.py`, and against VERSA.
 
-Both arms score the recordings and FOLDER/<id>.wav with an empty cache, load their models inside the timing,
-and may use every core. Both score every DNSMOS window. The values are printed side by side.
+    python benchmarks/evaluation.py SOURCE FOLDER [--minutes 5] [--versa CHECKOUT]
 
-    python benchmarks/evaluation.py SOURCE FOLDER [--asr-judge CTC_MODEL]
+Each arm is a whole process with an empty cache, and scores the recordings and FOLDER/<id>.wav.
 """
 
 import argparse
+import json
+import socket
+import subprocess
+import sys
 import tempfile
-import time
-from collections.abc import Iterator
 from pathlib import Path
 
-import jiwer
 import numpy as np
-import soxr
-import torch
-from pesq import pesq
-from pystoi import stoi
-from speechmos import dnsmos
-from transformers import AutoModelForCTC, AutoProcessor
+from measuring import QSPT, choose, timed
 
-from qspt.data import Corpus, open_corpus, read_audio
-from qspt.data.audio import fit_length
-from qspt.data.utterance import wav_path
-from qspt.eval.metrics.wer import plain_text
+from qspt.eval.processes import own_cores
+from qspt.eval.results import read_results
+
+PLAIN = [sys.executable, Path(__file__).with_name("plain_metrics.py")]
+FROM_PYTHON = """
+import sys
+from qspt.data import open_corpus
 from qspt.eval.tasks import Scoring, evaluate_audio
-
-RATE = 16_000
-WINDOW = 144_160
-
-Values = list[dict[str, float | None]]  # The ground truth's, then the system's.
-
-
-def windows(wave: np.ndarray) -> Iterator[np.ndarray]:
-    while len(wave) < WINDOW:
-        wave = np.tile(wave, 2)
-    for start in range(max(1, len(wave) // RATE - 9)):
-        yield wave[start * RATE :][:WINDOW].clip(-1, 1)
+manifest, audio, metrics, judge, out = sys.argv[1:]
+scoring = Scoring(metrics=metrics.split(","), asr_judge=judge, cache=out + "-cache")
+evaluate_audio(open_corpus(manifest), audio, out, scoring)
+"""
+VERSA_CONFIG = [
+    {"name": "pesq"},
+    {"name": "stoi"},
+    {"name": "pseudo_mos", "predictor_types": ["dnsmos"], "predictor_args": {"dnsmos": {"fs": 16_000}}},
+]
+VERSA_NAMES = {"pesq_wb": "pesq", "stoi": "stoi", "dnsmos": "dns_overall"}
 
 
-def signal_scores(recording: np.ndarray, wave: np.ndarray) -> dict[str, float]:
-    pair = recording, fit_length(wave, len(recording))
-    narrow = [fit_length(soxr.resample(signal, RATE, 8000), (len(signal) + 1) // 2) for signal in pair]
-    opinions = [dnsmos.run(window, RATE) for window in windows(wave)]
-    return {
-        "pesq_nb": pesq(8000, *narrow, "nb"),
-        "pesq_nb_16k": pesq(RATE, *pair, "nb"),
-        "pesq_wb": pesq(RATE, *pair, "wb"),
-        "stoi": stoi(*pair, RATE),
-        "dnsmos": np.mean([opinion["ovrl_mos"] for opinion in opinions]),
-        "dnsmos_p808": np.mean([opinion["p808_mos"] for opinion in opinions]),
+def launcher():
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    options = ["--multi_gpu", "--num_processes", own_cores(), "--main_process_port", port]
+    return [sys.executable, "-m", "accelerate.commands.launch", *options, "-m", "qspt.scripts"]
+
+
+def toolkit(interface, metrics, args, folder):
+    """Seconds, peak memory, and the values of the ground truth and the system."""
+    manifest, out = folder / "manifest.jsonl", folder / f"{interface}-{len(metrics)}"
+    words = ["eval", "audio", manifest, "--audio", args.folder, "--metrics", metrics]
+    words += ["--asr-judge", args.asr_judge, "--cache", f"{out}-cache", "--out", out]
+    commands = {
+        "command": [*QSPT, *words],
+        "python": [sys.executable, "-c", FROM_PYTHON, manifest, args.folder, metrics, args.asr_judge, out],
+        "accelerate": [*launcher(), *words],
     }
+    cost = timed(commands[interface], stdout=subprocess.DEVNULL)
+    return *cost, [
+        {key: s.value for key, s in system.metrics.items()} for system in read_results(out).systems
+    ]
 
 
-def plain_loop(corpus: Corpus, folder: Path, judge: str) -> Values:
-    processor, model = AutoProcessor.from_pretrained(judge), AutoModelForCTC.from_pretrained(judge)
-    values: Values = []
-    for is_truth in (True, False):
-        heard, scores = [], []
-        for row in corpus:
-            recording = row.read(RATE)
-            wave = recording if is_truth else read_audio(wav_path(folder, row.id), RATE)
-            with torch.inference_mode():
-                logits = model(**processor(wave, sampling_rate=RATE, return_tensors="pt")).logits
-            heard.append(plain_text(processor.decode(logits[0].argmax(-1))))
-            scores.append(signal_scores(recording, wave))
-        wer = 100 * jiwer.wer([plain_text(row.text or "") for row in corpus], heard)
-        values.append({"wer": wer, **{key: float(np.mean([s[key] for s in scores])) for key in scores[0]}})
-    return values
+def plain(args, folder):
+    cost = timed([*PLAIN, folder / "manifest.jsonl", args.folder, args.asr_judge, folder / "plain.json"])
+    return *cost, json.loads((folder / "plain.json").read_text())
 
 
-def toolkit(corpus: Corpus, folder: Path, judge: str) -> Values:
-    scoring = Scoring(metrics=("wer", "pesq_nb", "pesq_wb", "stoi", "dnsmos"), asr_judge=judge)
-    with tempfile.TemporaryDirectory() as out:
-        systems = evaluate_audio(corpus, folder, out, scoring).results.systems
-    return [{name: score.value for name, score in system.metrics.items()} for system in systems]
+def versa(args, rows, folder):
+    """Both rows in one call, so that it starts only once."""
+    recordings = [Path(row.path).resolve() for row in rows]
+    outputs = [args.folder.resolve() / f"{row.id}.wav" for row in rows]
+    for name, paths in (("gt.scp", recordings * 2), ("pred.scp", recordings + outputs)):
+        (folder / name).write_text("".join(f"u{number} {path}\n" for number, path in enumerate(paths)))
+    (folder / "versa.yaml").write_text(json.dumps(VERSA_CONFIG))
+    words = ["--gt", "gt.scp", "--pred", "pred.scp", "--score_config", "versa.yaml", "--io", "soundfile"]
+    command = [
+        sys.executable,
+        "-m",
+        "versa.bin.scorer",
+        *words,
+        "--output_file",
+        "versa.jsonl",
+        "--verbose",
+        0,
+    ]
+    cost = timed(command, {"PYTHONPATH": args.versa}, cwd=folder)
+    lines = [json.loads(line) for line in (folder / "versa.jsonl").read_text().splitlines()]
+    halves = lines[: len(rows)], lines[len(rows) :]
+    return *cost, [
+        {ours: np.mean([x[key] for x in half]) for ours, key in VERSA_NAMES.items()} for half in halves
+    ]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("source", metavar="SOURCE")
+def show(arms):
+    """The first arm is the baseline."""
+    (first, _, expected), *_ = arms.values()
+    print(f"\n{'':<26}" + "".join(f"{arm:>12}" for arm in arms))
+    for number, system in enumerate(("ground truth", "system")):
+        for key in expected[number]:
+            print(f"{system + ' ' + key:<26}" + "".join(f"{v[number][key]:12.5f}" for *_, v in arms.values()))
+    print(f"{'largest process, GB':<26}" + "".join(f"{peak:12.1f}" for _, peak, _ in arms.values()))
+    print(f"{'seconds':<26}" + "".join(f"{seconds:12.1f}" for seconds, *_ in arms.values()))
+    print(f"{'lead':<26}" + "".join(f"{first / seconds:11.2f}x" for seconds, *_ in arms.values()), flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("source", metavar="SOURCE", help="a corpus of mono files, one for each utterance")
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--asr-judge", default="facebook/wav2vec2-base-960h")
+    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--asr-judge", default="facebook/wav2vec2-base-960h", help="a CTC model")
+    parser.add_argument(
+        "--through", nargs="*", default=["command"], choices=["command", "python", "accelerate"]
+    )
+    parser.add_argument("--versa", metavar="CHECKOUT", help="its absolute path; for PESQ-WB, STOI and DNSMOS")
     args = parser.parse_args()
-    corpus = open_corpus(args.source)
-    dnsmos.run(np.zeros(WINDOW, np.float32), RATE)  # librosa compiles on first use, which isn't scoring.
-    seconds, values = [], []
-    for arm in (toolkit, plain_loop):
-        started = time.perf_counter()
-        values.append(arm(corpus, args.folder, args.asr_judge))
-        seconds.append(time.perf_counter() - started)
-    print(f"{'':<28}{'qspt':>12}{'plain loop':>12}")
-    for system, ours, theirs in zip(("ground truth", "system"), *values):
-        for name, value in theirs.items():
-            print(f"{system + ' ' + name:<28}{ours[name]:12.5f}{value:12.5f}")
-    print(f"{'seconds':<28}{seconds[0]:12.1f}{seconds[1]:12.1f}   {seconds[1] / seconds[0]:.2f}x")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary)
+        rows = choose(args.source, args.minutes, folder / "manifest.jsonl")
+        print(f"{len(rows)} utterances, {sum(row.seconds() for row in rows):.0f} s")
+        if args.through:
+            metrics = "wer,pesq_nb,pesq_wb,stoi,mcd,dnsmos"
+            show(
+                {"plain loop": plain(args, folder)}
+                | {way: toolkit(way, metrics, args, folder) for way in args.through}
+            )
+        if args.versa:
+            show(
+                {
+                    "VERSA": versa(args, rows, folder),
+                    "command": toolkit("command", ",".join(VERSA_NAMES), args, folder),
+                }
+            )
 
 
 if __name__ == "__main__":

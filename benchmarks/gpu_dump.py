@@ -14,7 +14,8 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from tokens import QSPT, apart, save_paper_codec, timed
+from measuring import QSPT, timed
+from tokens import apart, save_paper_codec
 
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset

@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from tokens import QSPT, apart, save_paper_codec, timed
+from measuring import QSPT, timed
+from tokens import apart, save_paper_codec
 
 from qspt.codec.training.spectra import LogMel
 from qspt.data import open_corpus, read_audio

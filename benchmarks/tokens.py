@@ -6,9 +6,6 @@
 """
 
 import argparse
-import json
-import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,25 +15,12 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from measuring import QSPT, choose, timed
 
-from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
 
 PLAIN = [sys.executable, str(Path(__file__).with_name("plain_codecs.py"))]
-QSPT = [sys.executable, "-m", "qspt.scripts"]
 TUNED = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "8000000000"}
-
-
-def choose(source, minutes, manifest):
-    """Whole files from all over the corpus. Returns their seconds, and the one nearest to 3 s."""
-    rows, chosen, seconds = list(open_corpus(source)), [], 0
-    for number in np.random.default_rng(0).permutation(len(rows)):
-        if seconds < 60 * minutes:
-            chosen.append(rows[number])
-            seconds += rows[number].seconds()
-    lines = [{"id": f"u{n}", "audio_filepath": str(Path(row.path).resolve())} for n, row in enumerate(chosen)]
-    manifest.write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return seconds, min(chosen, key=lambda row: abs(row.seconds() - 3)).path
 
 
 def save_paper_codec(folder):
@@ -67,16 +51,6 @@ def one_clip(name, path, plain):
 def apart(function, *arguments):
     with ProcessPoolExecutor(1, get_context("spawn")) as child:
         return child.submit(function, *arguments).result()
-
-
-def timed(command, environment=None):
-    """A process's seconds, and its peak memory in GB."""
-    start = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), env=os.environ | (environment or {}))
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{command} failed")
-    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def agreement(job, plain, ours):
@@ -117,7 +91,9 @@ def main():
     for label in args.codec:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            seconds, clip = choose(args.source, args.minutes, folder / "manifest.jsonl")
+            rows = choose(args.source, args.minutes, folder / "manifest.jsonl")
+            seconds = sum(row.seconds() for row in rows)
+            clip = min(rows, key=lambda row: abs(row.seconds() - 3)).path
             name = str(folder / "paper") if label == "paper" else label
             if label == "paper":
                 apart(save_paper_codec, name)

@@ -53,20 +53,24 @@ class Runner(Generic[T, R]):
         """The items with their results, a part at a time. An item that fails alone gives its error."""
         while batch:
             part, start = next(batch_by_duration(batch, self.seconds, self.limit)), perf_counter()
-            results, batch = self._isolating(part), batch[len(part) :]
+            results, batch = isolating(self.run, part, self.seconds), batch[len(part) :]
             done = sum(self.seconds(item) for item, r in zip(part, results) if not isinstance(r, AudioError))
             if done:
                 self.limit = PART_SECONDS * done / (perf_counter() - start)
             yield list(zip(part, results, strict=True))
 
-    def _isolating(self, batch: list[T]) -> list[R | AudioError]:
-        try:
-            return list(self.run(batch))
-        except AudioError as error:
-            cause = str(error)
-        except OUT_OF_MEMORY as error:
-            cause = f"out of memory for {sum(map(self.seconds, batch)):g} s of audio: {first_line(error)}"
-        if len(batch) == 1:
-            return [AudioError(cause)]
-        half = len(batch) // 2
-        return self._isolating(batch[:half]) + self._isolating(batch[half:])
+
+def isolating(
+    run: Callable[[list[T]], Iterable[R]], batch: list[T], seconds: Callable[[T], float]
+) -> list[R | AudioError]:
+    """`run(batch)`, in halves if it fails, down to the items that fail alone. Those give their error."""
+    try:
+        return list(run(batch)) if batch else []
+    except AudioError as error:
+        cause = str(error)
+    except OUT_OF_MEMORY as error:
+        cause = f"out of memory for {sum(map(seconds, batch)):g} s of audio: {first_line(error)}"
+    if len(batch) == 1:
+        return [AudioError(cause)]
+    half = len(batch) // 2
+    return isolating(run, batch[:half], seconds) + isolating(run, batch[half:], seconds)

@@ -24,6 +24,13 @@ def json_digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def default_cache(corpus_digest: str) -> Path:
+    """Beside the hub's downloads, so `HF_HOME` moves it. A job reads only its own corpus's folder."""
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE) / "qspt" / "scores" / corpus_digest
+
+
 class Cache:
     """JSON values under JSON keys. Each job appends to a file of its own, so jobs can share the folder."""
 
@@ -38,7 +45,9 @@ class Cache:
             for path in sorted(folder.glob(f"v{FORMAT_VERSION}-*.jsonl")):
                 self._read(path)
         except OSError as error:
-            raise InputError(f"can't use {folder} as a cache: {error.strerror}") from error
+            raise InputError(
+                f"can't use {folder} as a cache: {error.strerror}. Name another with --cache."
+            ) from error
 
     def _read(self, path: Path) -> None:
         # A file that is gone was another job's check that it can write here.

@@ -1,8 +1,7 @@
 """The utterances that systems are scored on."""
 
-from collections.abc import Iterator, Sequence
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from qspt.core.errors import InputError
 from qspt.core.progress import progress
@@ -15,6 +14,7 @@ from qspt.eval.metrics import SAMPLE_RATE
 from qspt.eval.results import UtteranceSet
 from qspt.eval.scorer import read_recording
 
+T = TypeVar("T")
 LONGEST = 300  # Seconds. A judge hears a clip whole, and its memory grows with the length.
 
 
@@ -49,11 +49,19 @@ class Recordings:
     def length(self, row: Utterance) -> float:
         return self.seconds.get(row.id, 0)
 
-    def batches(self, rows: Sequence[Utterance], label: str, seconds: float) -> Iterator[list[Utterance]]:
-        """Rows of like length, with a bar that counts each batch once it has been dealt with."""
+    def through(
+        self,
+        work: Callable[[list[Utterance]], Iterable[T]],
+        rows: Sequence[Utterance],
+        label: str,
+        seconds: float,
+    ) -> Iterator[tuple[Utterance, T | AudioError]]:
+        """Each row with its result, from batches of like length. One that `work` fails on costs no other."""
+        from qspt.codec.batches import isolating
+
         with progress(None, label, total=len(rows), unit=" clips", disable=not rows) as bar:
             for batch in batch_by_duration(sorted(rows, key=self.length), self.length, seconds):
-                yield batch
+                yield from zip(batch, isolating(work, batch, self.length), strict=True)
                 bar.update(len(batch))
 
     def describe(self) -> UtteranceSet:
@@ -66,16 +74,3 @@ class Recordings:
             seconds=round(sum(self.seconds.values()), 2),
             digest=json_digest(content)[:16],
         )
-
-
-def read_waves(
-    rows: Sequence[Utterance], rate: int
-) -> tuple[dict[Utterance, np.ndarray], dict[Utterance, str]]:
-    """The recordings that can be read, and what is wrong with the others."""
-    waves, causes = {}, {}
-    for row in rows:
-        try:
-            waves[row] = row.read(rate)
-        except AudioError as error:
-            causes[row] = str(error)
-    return waves, causes

@@ -1,9 +1,9 @@
 """Scoring clips on every core, with no clip measured twice."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, nullcontext
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,18 +14,21 @@ from qspt.data.audio import AudioError, fit_length
 from qspt.data.utterance import Utterance
 from qspt.eval.cache import Cache, wave_digest
 from qspt.eval.metrics import SAMPLE_RATE, Metric, Score
+from qspt.eval.processes import own_cores
 from qspt.eval.workers import MetricError, Workers
 
 SILENCE = 1e-4  # From the lowest sample to the highest: three steps of 16-bit audio.
 
 Scores = dict[str, Score]  # One utterance's, by column.
+Reader = Callable[[Utterance], np.ndarray]  # A system's output at `SAMPLE_RATE`, or an `AudioError`.
 
 
-class Clip(NamedTuple):
-    """A system's output for `row`. `read` gives it at `SAMPLE_RATE`, or raises `AudioError`."""
+class Trial(NamedTuple):
+    """Every system's output for `row`. Without a `voice`, they should sound like the recording."""
 
     row: Utterance
-    read: Callable[[Utterance], np.ndarray]
+    outputs: Sequence[Reader]
+    voice: Utterance | None = None
 
 
 def read_recording(row: Utterance) -> np.ndarray:
@@ -33,75 +36,88 @@ def read_recording(row: Utterance) -> np.ndarray:
 
 
 class Scorer:
-    """Loaded metrics. A clip has one core to itself, which is faster than sharing each clip among cores."""
+    """Loaded metrics. A trial has one core to itself, which is faster than sharing each clip among cores."""
 
     def __init__(self, metrics: Sequence[Metric], workers: int | None) -> None:
         self.metrics = metrics
         self.protocols = {metric.name: metric.protocol() for metric in metrics}
-        self._threads = workers or _cores()
+        self._threads = workers or own_cores()
         self._workers = Workers()
 
-    def score(self, clips: Sequence[Clip], cache: Cache) -> list[Scores]:
+    def score(self, trials: Sequence[Trial], store: Cache) -> list[list[Scores]]:
+        """For each trial, the scores of each of its outputs."""
         uses_torch = any(not metric.in_worker for metric in self.metrics)
         with closing(self._workers), _one_torch_thread() if uses_torch else nullcontext():
             pool = ThreadPoolExecutor(self._threads)
             try:
-                scored = pool.map(lambda clip: self._score_clip(clip, cache), clips)
-                return list(progress(scored, "score", total=len(clips), unit=" clips"))
+                futures = [pool.submit(self._score_trial, trial, store) for trial in trials]
+                for future in progress(as_completed(futures), "score", total=len(trials), unit=" utterances"):
+                    future.result()
+                return [future.result() for future in futures]
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _score_clip(self, clip: Clip, cache: Cache) -> Scores:
-        text = clip.row.text or ""
-        scores: Scores = {}
-        wave, recording = _load(clip.read, clip.row, "audio"), None
-        for metric in self.metrics:
-            reference = None
-            if metric.reference in ("wave", "aligned wave"):
-                recording = _load(read_recording, clip.row, "recording") if recording is None else recording
-                reference = recording
-            try:
-                scores |= metric.scores(self._measure(metric, wave, reference, cache), text)
-            except MetricError as error:
-                scores |= metric.failed(str(error), text)
-        return scores
+    def _score_trial(self, trial: Trial, store: Cache) -> list[Scores]:
+        row, text = trial.row, trial.row.text or ""
+        recording = cache(partial(_load, read_recording, row, "recording"))
+        voice = (
+            recording if trial.voice is None else partial(_load, read_recording, trial.voice, "voice prompt")
+        )
+        references = {"wave": recording, "aligned wave": recording, "voice": cache(voice)}
+        scored = []
+        for read in trial.outputs:
+            output, scores = cache(partial(_load, read, row, "audio")), dict[str, Score]()
+            for metric in self.metrics:
+                try:
+                    wave, reference = output(), references.get(metric.reference, lambda: None)()
+                    scores |= metric.scores(self._measure(metric, wave, reference, store), text)
+                except MetricError as error:
+                    scores |= metric.failed(str(error), text)
+            scored.append(scores)
+        return scored
 
-    def _measure(
-        self, metric: Metric, wave: np.ndarray | str, reference: np.ndarray | str | None, cache: Cache
-    ) -> Any:
-        if isinstance(wave, str) or isinstance(reference, str):
-            raise MetricError(wave if isinstance(wave, str) else reference)
+    def _measure(self, metric: Metric, wave: np.ndarray, reference: np.ndarray | None, store: Cache) -> Any:
         if metric.reference == "aligned wave" and reference is not None:
             wave = fit_length(wave, len(reference))
+        settings = [metric.name, self.protocols[metric.name]]
+
+        def measure() -> Any:
+            given = reference
+            if metric.reference == "voice" and given is not None:
+                key = [*settings, "voice", wave_digest(given)]
+                given = np.array(_cached(store, key, partial(metric.describe, given)))
+            return (
+                self._workers.measure(metric, wave, given)
+                if metric.in_worker
+                else metric.measure(wave, given)
+            )
+
         heard = [wave_digest(signal) for signal in (wave, reference) if signal is not None]
-        key = [metric.name, self.protocols[metric.name], *heard]
-        if (measured := cache.get(key)) is not None:
-            return measured
-        try:
-            if metric.in_worker:
-                measured = self._workers.measure(metric, wave, reference)
-            else:
-                measured = metric.measure(wave, reference)
-        except Exception as error:
-            raise MetricError(first_line(error)) from error
-        try:
-            cache.put(key, measured)
-        except ValueError as error:
-            raise MetricError("the score is not a number") from error
-        return measured
+        return _cached(store, [*settings, *heard], measure)
 
 
-def _load(read: Callable[[Utterance], np.ndarray], row: Utterance, role: str) -> np.ndarray | str:
-    """The wave, or why it can't be scored."""
+def _cached(store: Cache, key: Any, work: Callable[[], Any]) -> Any:
+    if (value := store.get(key)) is not None:
+        return value
+    try:
+        value = work()
+    except Exception as error:
+        raise MetricError(first_line(error)) from error
+    try:
+        store.put(key, value)
+    except ValueError as error:
+        raise MetricError("the score is not a number") from error
+    return value
+
+
+def _load(read: Reader, row: Utterance, role: str) -> np.ndarray:
     try:
         wave = read(row)
     except AudioError as error:
-        return str(error)
-    return f"the {role} is silent" if np.ptp(wave) < SILENCE else wave
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        raise MetricError(str(error)) from error
+    if np.ptp(wave) < SILENCE:
+        raise MetricError(f"the {role} is silent")
+    return wave
 
 
 @contextmanager

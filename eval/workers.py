@@ -5,13 +5,14 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from functools import cache
-from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
 
+from qspt.core.allocator import keep_freed_memory
 from qspt.core.errors import first_line
 from qspt.eval.metrics import Metric
 from qspt.eval.settings import Scoring
@@ -24,48 +25,46 @@ class MetricError(Exception):
 
 
 class Workers:
-    """Each thread that calls `measure` borrows an idle process, or starts one.
+    """Each thread that calls `measure` has a process of its own, which may remember its last recording.
 
     multiprocessing's pools won't do: a crash hangs them or fails every waiting job, and they import the
     user's script again.
     """
 
     def __init__(self) -> None:
-        self._idle: SimpleQueue[subprocess.Popen] = SimpleQueue()
+        self._processes: dict[int, subprocess.Popen] = {}
 
     def measure(self, metric: Metric, wave: np.ndarray, reference: np.ndarray | None) -> Any:
-        process = self._borrow()
+        thread = threading.get_ident()
+        process = self._processes[thread] = self._processes.get(thread) or _start()
         assert process.stdin and process.stdout
         try:
             pickle.dump((type(metric), metric.scoring, wave, reference), process.stdin)
             process.stdin.flush()
             answer = pickle.load(process.stdout)
         except (EOFError, BrokenPipeError, pickle.UnpicklingError) as error:
-            status = _stop(process)
+            status = _stop(self._processes.pop(thread))
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             raise MetricError(f"its process crashed ({cause})") from error
-        self._idle.put(process)
         if isinstance(answer, Exception):
             raise MetricError(str(answer))
         return answer
 
-    def _borrow(self) -> subprocess.Popen:
-        try:
-            return self._idle.get_nowait()
-        except Empty:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                process_group=0,  # Ctrl-C goes to the command alone. A worker ends when its input does.
-            )
-
     def close(self) -> None:
-        while not self._idle.empty():
-            process = self._idle.get()
+        while self._processes:
+            _, process = self._processes.popitem()
             process.kill()
             _stop(process)
+
+
+def _start() -> subprocess.Popen:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, **ONE_THREAD, "PYTHONPATH": os.pathsep.join(p or "." for p in sys.path)},
+        process_group=0,  # Ctrl-C goes to the command alone. A worker ends when its input does.
+    )
 
 
 def _stop(process: subprocess.Popen) -> int:
@@ -80,6 +79,7 @@ def _built(kind: type[Metric], scoring: Scoring) -> Metric:
 
 
 def _serve() -> None:
+    keep_freed_memory()
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     os.dup2(2, 1)  # What a library prints must not get among the answers.
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):

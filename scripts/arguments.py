@@ -14,13 +14,22 @@ if TYPE_CHECKING:
     from qspt.data.token_dataset import TokenDataset
 
 Data = TypeVar("Data", "Corpus", "TokenDataset")
-CODEC_HELP = "qspt-mini, mimi, a folder, a hub id or module:factory"
+CODEC_HELP = (
+    "qspt-mini, mimi, dac, a folder, a hub id or module:factory; "
+    "or, with python=INTERPRETER, flexicodec, dualcodec, lm-spt or omnicodec"
+)
 
 
 def positive_int(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"'{text}' is not a whole number above 0")
     return int(text)
+
+
+def positive_number(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
+    return float(text)
 
 
 def seconds(text: str) -> float:

@@ -118,9 +118,21 @@ class SpeechLM(TokenModel):
         voice_rate: int | None = None,
     ) -> list[Speech]:
         """Speech for each text, at the codec's rate. `voice` is a file, or a wave at `voice_rate`."""
+        return self.speak_as(texts, [voice] * len(texts), sampling, voice_rate)
+
+    def speak_as(
+        self,
+        texts: Sequence[str],
+        voices: Sequence[Audio | None],
+        sampling: Sampling | None = None,
+        voice_rate: int | None = None,
+    ) -> list[Speech]:
+        """`speak`, with a voice of its own for each text."""
         if isinstance(texts, str):
             raise InputError("give a list of texts, even for one")
-        spoken = self.speak_tokens(texts, sampling, [self._voice(voice, voice_rate)] * len(texts))
+        distinct = {id(voice): voice for voice in voices}
+        encoded = {key: self._voice(voice, voice_rate) for key, voice in distinct.items()}
+        spoken = self.speak_tokens(texts, sampling, [encoded[id(voice)] for voice in voices])
         waves = self.codec.decode([tokens for tokens, _ in spoken])
         return [Speech(wave, self.codec.sample_rate, *result) for wave, result in zip(waves, spoken)]
 

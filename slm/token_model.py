@@ -108,11 +108,15 @@ class TokenModel:
             for tokens in self.tokenizer.encode(pieces)
         ]
 
+    def check_takes_voice(self) -> int:
+        """The frames in this model's voice prompts. One that was trained without them raises `InputError`."""
+        if not self.config.voice_frames:
+            raise InputError("this model takes no voice prompt. Train one with voice.seconds=3.")
+        return self.config.voice_frames
+
     def _voice_streams(self, voice: Tokens) -> np.ndarray:
         """The middle of a recording, which is likelier to hold speech than its start."""
-        layout, frames = self.config.layout, self.config.voice_frames
-        if not frames:
-            raise InputError("this model takes no voice prompt. Train one with voice.seconds=3.")
+        layout, frames = self.config.layout, self.check_takes_voice()
         if len(voice.codes) < len(layout.codebook_sizes):
             raise InputError(
                 f"a voice prompt needs {len(layout.codebook_sizes)} streams, not {len(voice.codes)}"

@@ -1,5 +1,6 @@
 import json
 import os
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +15,22 @@ from qspt.scripts.cli import main
 if not os.environ.get("QSPT_TEST_GPU"):
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
+# For fixtures that outlive one test. See `score_cache`.
+ASSETS = tempfile.TemporaryDirectory()
+os.environ["HF_ASSETS_CACHE"] = ASSETS.name
+
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def score_cache(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty default cache of scores, and leaves the user's alone."""
+    folder = str(tmp_path_factory.mktemp("assets"))
+    monkeypatch.setenv("HF_ASSETS_CACHE", folder)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,6 @@
 """The recogniser that listens to outputs: any CTC or Whisper model that transformers loads."""
 
 import json
-import threading
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,15 +11,15 @@ from qspt.core.device import default_device
 from qspt.core.errors import InputError, loading
 from qspt.core.hashing import hash_weights
 from qspt.core.hub import load_pretrained, model_file
-from qspt.core.onednn import use_onednn
 from qspt.data.audio import resample
+from qspt.eval.judges.running import listening, prepared
 from qspt.eval.metrics.interface import SAMPLE_RATE
 
 TRAINING_ONLY = ("masked_spec_embed",)  # Published checkpoints often lack it.
 
 
 class AsrJudge:
-    """Greedy decoding of one whole clip at a time: padding a batch changes what wav2vec 2.0 hears."""
+    """Greedy decoding, with no language model."""
 
     def __init__(self, name: str, whisper_language: str) -> None:
         self.name, self.device = name, default_device()
@@ -30,15 +28,10 @@ class AsrJudge:
                 json.loads(model_file(name, "config.json").read_bytes())["model_type"] == "whisper"
             )
             kind = WhisperForConditionalGeneration if self.is_whisper else AutoModelForCTC
-            model = load_pretrained(kind, name, unused=TRAINING_ONLY, dtype=torch.float32)
-            self.model = model.to(self.device).eval()
+            self.model: Any = prepared(load_pretrained(kind, name, unused=TRAINING_ONLY, dtype=torch.float32))
             self.extractor = AutoFeatureExtractor.from_pretrained(name, trust_remote_code=False)
             self.tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        if self.device.type == "cpu":
-            use_onednn(self.model)
         self.prompt = self._whisper_prompt(whisper_language) if self.is_whisper else {}
-        # Threads share the cores, but take turns on a GPU, whose memory may hold only one long clip.
-        self._turn = nullcontext() if self.device.type == "cpu" else threading.Lock()
 
     def _whisper_prompt(self, language: str) -> dict[str, str]:
         config = self.model.generation_config
@@ -60,7 +53,7 @@ class AsrJudge:
 
     def transcribe(self, wave: np.ndarray) -> str:
         wave = resample(wave, SAMPLE_RATE, self.extractor.sampling_rate)
-        with self._turn, torch.inference_mode():
+        with listening(self.device):
             return (self._whisper(wave) if self.is_whisper else self._ctc(wave)).strip()
 
     def _features(self, wave: np.ndarray, **options: Any) -> Any:

@@ -22,6 +22,11 @@ class Column:
     lower_is_better: bool = False
     digits: int = 2
     headline: bool = True
+    leak: bool = False  # Whether it measures what the semantic stream alone should not hold.
+
+    def wants_low(self, n_q: int | None) -> bool:
+        """Whether lower is better for a system with `n_q` streams."""
+        return self.lower_is_better or (self.leak and n_q == 1)
 
 
 @dataclass(frozen=True)
@@ -37,13 +42,16 @@ class Score:
 class Metric(ABC):
     """Scores one clip at a time, so that no score depends on the other clips.
 
-    Building a metric loads all that it needs. To add one, subclass this and list it in `METRICS`.
+    Building a metric loads all that it needs. To add one, subclass this and name it in `--metrics`, as
+    `module:Class`.
     """
 
     name: ClassVar[str]
     columns: ClassVar[tuple[Column, ...]]
     # What an output is compared with. "aligned wave" is the recording, with the output fitted to its length.
-    reference: ClassVar[Literal["nothing", "text", "wave", "aligned wave"]]
+    # "voice" is the voice prompt, or else the recording, as `describe` gives it.
+    reference: ClassVar[Literal["nothing", "text", "wave", "aligned wave", "voice"]]
+    needs_timing: ClassVar[bool] = False  # Whether it compares frame with frame. "aligned wave" implies it.
     # Runs in a process of its own, where it has a core and may crash. The others run in threads.
     in_worker: ClassVar[bool] = True
 
@@ -57,6 +65,10 @@ class Metric(ABC):
     @abstractmethod
     def measure(self, wave: np.ndarray, reference: np.ndarray | None) -> Any:
         """The costly part, as JSON. It is cached by audio and protocol. An exception fails this clip."""
+
+    def describe(self, voice: np.ndarray) -> list[float]:
+        """For a "voice" reference, its embedding. It is cached, and runs in a thread."""
+        raise NotImplementedError
 
     def scores(self, measured: Any, text: str) -> dict[str, Score]:
         """A score for each column. By default, `measure` returned a list with one number for each."""

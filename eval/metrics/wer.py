@@ -45,7 +45,7 @@ class Wer(Metric):
     def __init__(self, scoring: Scoring) -> None:
         from transformers.models.whisper.english_normalizer import EnglishTextNormalizer
 
-        from qspt.eval.metrics.asr_judge import AsrJudge
+        from qspt.eval.judges.asr import AsrJudge
 
         super().__init__(scoring)
         self.judge = AsrJudge(scoring.asr_judge, scoring.whisper_language)

@@ -5,9 +5,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from qspt.eval.metrics import Column
 from qspt.eval.results import Protocol, Results, System, read_results
+from qspt.eval.utterances import Line, read_lines
 
 TITLES = {"codec": "Speech reconstruction", "slm": "Speech LM: ASR and TTS", "audio": "Audio files"}
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant:
+    """One system, with its lines in order of id. It has none if its folder has only `results.json`."""
+
+    system: System
+    folder: Path
+    lines: list[Line]
 
 
 @dataclass(frozen=True)
@@ -15,13 +26,9 @@ class Run:
     """One evaluation. `name` tells it apart from the others on its board."""
 
     name: str
-    folder: Path
     results: Results
-
-    @property
-    def systems(self) -> list[System]:
-        """All but the ground truth."""
-        return [system.model_copy(update={"name": self.name}) for system in self.results.systems[1:]]
+    truth: Entrant
+    entrants: list[Entrant]
 
 
 @dataclass
@@ -31,6 +38,7 @@ class Board:
     protocol: Protocol
     truth: System
     runs: list[Run] = field(default_factory=list)
+    own_columns: dict[str, Column] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -41,15 +49,25 @@ class Board:
         rows = self.protocol.utterances
         speakers = f", {rows.speakers} speakers" if rows.speakers > 1 else ""
         sentences = [f"{rows.source}: {rows.count} utterances{speakers}, {rows.seconds / 60:.1f} min."]
-        if judges := [each["judge"] for each in self.protocol.metrics.values() if "judge" in each]:
-            sentences.append(f"Judged by {', '.join(judges)}.")
+        judges = [
+            f"{name} by {each['judge']}" for name, each in self.protocol.metrics.items() if "judge" in each
+        ]
+        if judges:
+            sentences.append(f"Judges: {', '.join(judges)}.")
         if self.protocol.sampling:
             sentences.append(f"Sampled with {', '.join(_words(self.protocol.sampling))}.")
+        if self.protocol.voices:
+            sentences.append(f"Voice prompts: {self.protocol.voices.get('choice')}.")
         return " ".join(sentences)
 
     @property
+    def entrants(self) -> list[Entrant]:
+        return [entrant for run in self.runs for entrant in run.entrants]
+
+    @property
     def systems(self) -> list[System]:
-        return [system for run in self.runs for system in run.systems]
+        """All but the ground truth."""
+        return [entrant.system for entrant in self.entrants]
 
     def accepts(self, protocol: Protocol) -> bool:
         shared = self.protocol.metrics.keys() & protocol.metrics.keys()
@@ -58,15 +76,19 @@ class Board:
         )
 
     def add(self, folder: Path, results: Results) -> None:
-        name = results.systems[-1].name
-        if name in [run.name for run in self.runs]:
+        """A run whose name is taken joins that row, if it brings other numbers of streams of one codec."""
+        name, systems = results.systems[-1].name, results.systems[1:]
+        namesakes = [system for system in self.systems if system.name == name]
+        if any(a.n_q == b.n_q or a.fingerprint != b.fingerprint for a in namesakes for b in systems):
             name = f"{name} ({folder})"
-        self.runs.append(Run(name, folder, results))
+        lines = read_lines(folder, len(results.systems), results.protocol.utterances.count)
+        named = [results.systems[0], *(system.model_copy(update={"name": name}) for system in systems)]
+        truth, *entrants = (Entrant(s, folder, lines[n] if lines else []) for n, s in enumerate(named))
+        self.runs.append(Run(name, results, truth, entrants))
+        self.own_columns |= results.columns
         metrics = results.protocol.metrics | self.protocol.metrics
         self.protocol = self.protocol.model_copy(update={"metrics": metrics})
-        self.truth = self.truth.model_copy(
-            update={"metrics": results.systems[0].metrics | self.truth.metrics}
-        )
+        self.truth = self.truth.model_copy(update={"metrics": truth.system.metrics | self.truth.metrics})
 
     def protocol_lines(self) -> list[tuple[str, str]]:
         """The protocol as pairs of a heading and its settings, with each run's library versions."""
@@ -99,8 +121,11 @@ def read_boards(folders: Sequence[Path]) -> list[Board]:
     boards: list[Board] = []
     for folder in {folder.resolve(): folder for folder in folders}.values():
         results = read_results(folder)
-        board = next((board for board in boards if board.accepts(results.protocol)), None)
+        protocol = results.protocol
+        if results.systems[-1].stated:  # Files that are said to be a codec's reconstructions.
+            protocol = protocol.model_copy(update={"task": "codec"})
+        board = next((board for board in boards if board.accepts(protocol)), None)
         if board is None:
-            boards.append(board := Board(results.protocol, results.systems[0]))
+            boards.append(board := Board(protocol, results.systems[0]))
         board.add(folder, results)
     return boards

@@ -1,78 +1,112 @@
-"""The few clips that each evaluation keeps, side by side."""
+"""The utterances that the page shows: a few from every system side by side, and each system's worst."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from qspt.core.errors import InputError, first_line
 from qspt.core.progress import log
 from qspt.data.audio import AudioError, read_audio, write_wav
 from qspt.data.utterance import wav_path
 from qspt.eval.metrics import SAMPLE_RATE
-from qspt.eval.report.boards import Board, Run
-from qspt.eval.results import UTTERANCES
+from qspt.eval.report.boards import Board, Entrant
+from qspt.eval.report.spectrogram import write_spectrogram
+from qspt.eval.report.words import Stretch, word_differences
+from qspt.eval.results import WORD_COLUMNS
+from qspt.eval.utterances import Line, worst_rows
 
-# Whose words each column's hypothesis is.
-HEARD_BY = {"wer": "Judge heard", "tts_wer": "Judge heard", "asr_wer": "Model's ASR of the recording"}
+ASR = "asr_wer"  # The one column whose hypothesis is the system's own, made from the recording.
+
+
+@dataclass(frozen=True)
+class Heard:
+    who: str
+    words: list[Stretch]
 
 
 @dataclass(frozen=True)
 class Take:
-    """One system's version of an utterance. `file` is None if it has no audio."""
+    """One system's version of an utterance. `file` lacks its suffix, and is None if there is no audio."""
 
     system: str
     file: str | None
-    hypotheses: list[tuple[str, str]]
+    heard: list[Heard]
+    failure: str | None
 
 
 @dataclass(frozen=True)
 class Sample:
     id: str
     text: str | None
-    takes: list[Take] = field(default_factory=list)
+    takes: list[Take]
 
 
-def copy_samples(board: Board, report: Path, subfolder: str) -> list[Sample]:
-    """Copy the board's clips to `report/subfolder`. The ground truth is taken from the first evaluation."""
-    samples: dict[str, Sample] = {}
-    for number, run in enumerate(board.runs):
-        try:
-            for place, (label, line) in enumerate(_sampled_lines(run, with_truth=number == 0)):
-                file = f"{subfolder}/{number}-{place}.wav"
-                take = Take(label, file if _copy(run, line["sample"], report / file) else None, _heard(line))
-                samples.setdefault(line["id"], Sample(line["id"], line["text"])).takes.append(take)
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise InputError(f"{run.folder / UTTERANCES} is damaged: {first_line(error)}") from error
-    return list(samples.values())
+class Gallery:
+    """Copies each clip that it shows into `report/subfolder`, with its spectrogram."""
+
+    def __init__(self, board: Board, report: Path, subfolder: str) -> None:
+        self._board, self._report, self._subfolder = board, report, subfolder
+        self._copies: dict[tuple[Path, str], str | None] = {}
+
+    def side_by_side(self) -> list[Sample]:
+        runs = [run for run in self._board.runs if run.truth.lines]
+        entrants = [run.truth for run in runs[:1]] + [entrant for run in runs for entrant in run.entrants]
+        places = sorted({place for e in entrants for place, line in enumerate(e.lines) if line.sample})
+        return [self._sample(entrants, place, WORD_COLUMNS) for place in places]
+
+    def worst(self) -> dict[str, list[Sample]]:
+        """For each system and word error rate, its worst utterances beside their recordings."""
+        found = {}
+        for run in self._board.runs:
+            for entrant in run.entrants:
+                own, recorded = ([line.scores for line in e.lines] for e in (entrant, run.truth))
+                for column in WORD_COLUMNS:
+                    side = "" if column == "wer" else f", {column[:3].upper()}"
+                    if places := worst_rows(own, recorded, column):
+                        found[entrant.system.label + side] = [
+                            self._misheard(run.truth, entrant, place)
+                            if column == ASR
+                            else self._sample([run.truth, entrant], place, (column,))
+                            for place in places
+                        ]
+        return found
+
+    def _sample(self, entrants: list[Entrant], place: int, columns: tuple[str, ...]) -> Sample:
+        takes = [self._take(entrant, entrant.lines[place], columns) for entrant in entrants]
+        return Sample(entrants[0].lines[place].id, entrants[0].lines[place].text, takes)
+
+    def _misheard(self, truth: Entrant, entrant: Entrant, place: int) -> Sample:
+        line = entrant.lines[place]
+        file = self._copy(truth, truth.lines[place])
+        return Sample(
+            line.id, line.text, [Take("Recording", file, _heard(line, (ASR,)), line.scores[ASR].failure)]
+        )
+
+    def _take(self, entrant: Entrant, line: Line, columns: tuple[str, ...]) -> Take:
+        failure = next((mark.failure for mark in line.scores.values() if mark.failure), None)
+        return Take(entrant.system.label, self._copy(entrant, line), _heard(line, columns), failure)
+
+    def _copy(self, entrant: Entrant, line: Line) -> str | None:
+        if (name := line.sample or line.worst) is None:
+            return None
+        if (key := (entrant.folder, name)) not in self._copies:
+            try:
+                wave = read_audio(wav_path(entrant.folder, name.removesuffix(".wav")), SAMPLE_RATE)
+            except AudioError as error:
+                log.warning("a sample is left out: %s", error)
+                self._copies[key] = None
+            else:
+                self._copies[key] = file = f"{self._subfolder}/{len(self._copies)}"
+                write_wav(self._report / f"{file}.wav", wave, SAMPLE_RATE)
+                write_spectrogram(self._report / f"{file}.png", wave)
+        return self._copies[key]
 
 
-def _sampled_lines(run: Run, with_truth: bool) -> Iterator[tuple[str, dict[str, Any]]]:
-    path = run.folder / UTTERANCES
-    if not path.is_file():  # results.json alone is enough for the tables.
-        return
-    with path.open(encoding="utf-8") as file:
-        lines = [json.loads(line) for line in file]
-    sampled = {line["id"] for line in lines if line["sample"]}
-    systems = [run.results.systems[0], *run.systems]
-    for line in lines:
-        if line["id"] in sampled and (with_truth or line["system"]):
-            yield systems[line["system"]].label, line
-
-
-def _copy(run: Run, name: str | None, target: Path) -> bool:
-    if name is None:
-        return False
-    try:
-        wave = read_audio(wav_path(run.folder, name.removesuffix(".wav")), SAMPLE_RATE)
-    except AudioError as error:
-        log.warning(f"a sample is left out: {error}")
-        return False
-    write_wav(target, wave, SAMPLE_RATE)
-    return True
-
-
-def _heard(line: dict[str, Any]) -> list[tuple[str, str]]:
-    scores = {name: score for name, score in line["scores"].items() if "failure" not in score}
-    return [(who, scores[name]["hypothesis"]) for name, who in HEARD_BY.items() if name in scores]
+def _heard(line: Line, columns: tuple[str, ...]) -> list[Heard]:
+    marks = {name: line.scores[name] for name in columns if name in line.scores}
+    return [
+        Heard(
+            "The model's ASR of the recording" if name == ASR else "Judge heard",
+            word_differences(line.text or "", mark.hypothesis or ""),
+        )
+        for name, mark in marks.items()
+        if mark.failure is None
+    ]

@@ -1,6 +1,7 @@
 """One evaluation's scores as plain text, for a terminal."""
 
-from qspt.eval.report.tables import Cell, columns_of, notes_of, score_cell
+from qspt.eval.report.columns import columns_of
+from qspt.eval.report.tables import Cell, notes_of, score_cell
 from qspt.eval.results import Results, System
 
 
@@ -10,7 +11,7 @@ def summary(results: Results) -> str:
     lines = [["", *(system.label for system in systems)]]
     if any(system.bitrate for system in systems):
         lines.append(["bit/s", *(f"{system.bitrate:.6g}" if system.bitrate else "" for system in systems)])
-    for column in columns_of(systems):
+    for column in columns_of(systems, results.columns):
         lines.append([column.name, *(_text(score_cell(s.metrics.get(column.name), column)) for s in systems)])
     widths = [max(map(len, cells)) for cells in zip(*lines)]
     table = ["   ".join(map(str.ljust, line, widths)).rstrip() for line in lines]

@@ -1,53 +1,58 @@
 """The report's folder: one page that works offline, and the same numbers in three text formats."""
 
-import csv
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
 from qspt.core.files import staged_files
 from qspt.core.run import claim_folder, record_settings
-from qspt.eval.report import escaping
-from qspt.eval.report.boards import Board, read_boards
-from qspt.eval.report.samples import Sample, copy_samples
-from qspt.eval.report.tables import Table, columns_of, full_table, notes_of, paper_table, rank_of
+from qspt.eval.report import escaping, plots
+from qspt.eval.report.boards import read_boards
+from qspt.eval.report.published import published_tables
+from qspt.eval.report.samples import Gallery
+from qspt.eval.report.spreadsheets import write_spreadsheets
+from qspt.eval.report.standings import Standings
+from qspt.eval.report.tables import comparison_table, full_table, paper_table
 
 TEMPLATES = Path(__file__).parent / "templates"
 PAGE = "index.html"
 AUDIO = "audio"
-ESTIMATE = ("value", "low", "high", "scored", "failed")
 
 
-@dataclass(frozen=True)
 class Section:
-    board: Board
-    paper: Table
-    full: Table
-    samples: list[Sample]
+    """All that the templates show of one board."""
+
+    def __init__(self, standings: Standings, gallery: Gallery) -> None:
+        self.board = standings.board
+        self.paper, self.full = paper_table(standings), full_table(standings)
+        self.comparisons = comparison_table(standings)
+        self.legend, self.plots = plots.legend(standings), plots.bitrate_plots(standings)
+        self.samples, self.worst = gallery.side_by_side(), gallery.worst()
 
 
 def write_report(folders: Sequence[str | Path], out: str | Path) -> Path:
     """Report on the evaluations in `folders`, and return the page's path. An earlier report is replaced."""
-    boards, out = read_boards([Path(folder) for folder in folders]), Path(out)
-    tables = [(board, paper_table(board), full_table(board)) for board in boards]
+    boards, out = list(map(Standings, read_boards([Path(folder) for folder in folders]))), Path(out)
+    published = published_tables({standings.board.protocol.task for standings in boards})
     with claim_folder(out):
         record_settings(out, "report", {})
         with staged_files(out, last=PAGE) as stage:
             sections = [
-                Section(board, paper, full, copy_samples(board, stage, f"{AUDIO}/{number}"))
-                for number, (board, paper, full) in enumerate(tables, 1)
+                Section(standings, Gallery(standings.board, stage, f"{AUDIO}/{number}"))
+                for number, standings in enumerate(boards, 1)
             ]
             for name in (PAGE, "leaderboard.md", "leaderboard.tex"):
-                (stage / name).write_text(_render(name, sections), encoding="utf-8")
-            _write_csv(stage / "leaderboard.csv", boards)
+                text = _render(name, sections=sections, published=published, box=plots)
+                (stage / name).write_text(text, encoding="utf-8")
+            write_spreadsheets(stage, boards)
             shutil.rmtree(out / AUDIO, ignore_errors=True)
     return out / PAGE
 
 
-def _render(name: str, sections: Sequence[Section]) -> str:
+def _render(name: str, **content: Any) -> str:
     """Every value that a template prints is escaped for its format."""
     escape = {".md": escaping.markdown, ".tex": escaping.latex}.get(Path(name).suffix)
     environment = jinja2.Environment(
@@ -60,21 +65,4 @@ def _render(name: str, sections: Sequence[Section]) -> str:
         # Given the context, Jinja leaves the template's own text alone.
         finalize=escape and jinja2.pass_context(lambda _, value: escape(value)),
     )
-    return environment.get_template(f"{name}.j2").render(sections=sections)
-
-
-def _write_csv(path: Path, boards: Sequence[Board]) -> None:
-    """One line for each system and score, unrounded. `board` numbers the protocols."""
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        about = ["board", "task", "source", "system", "n_q", "frame_rate", "bitrate", "notes"]
-        writer.writerow([*about, "metric", *ESTIMATE, "rank"])
-        for number, board in enumerate(boards, 1):
-            rivals = board.systems
-            for system in [board.truth, *rivals]:
-                names = map(escaping.spreadsheet, [board.protocol.utterances.source, system.name])
-                facts = [number, board.protocol.task, *names, system.n_q, system.frame_rate, system.bitrate]
-                for column in columns_of([system]):
-                    numbers = [getattr(system.metrics[column.name], key) for key in ESTIMATE]
-                    rank = None if system is board.truth else rank_of(system, column, rivals)
-                    writer.writerow([*facts, "; ".join(notes_of(system)), column.name, *numbers, rank])
+    return environment.get_template(f"{name}.j2").render(content)

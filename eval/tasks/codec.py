@@ -1,21 +1,23 @@
 """Reconstruction scores: the paper's Tables 1 and 3."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from qspt.data.audio import AudioError
 from qspt.data.corpus import Corpus
 from qspt.data.utterance import Utterance
 from qspt.eval.evaluation import Entry, Evaluation, Outcome, open_evaluation
 from qspt.eval.outputs import Outputs
-from qspt.eval.recordings import read_waves
 from qspt.eval.results import System
 from qspt.eval.settings import Scoring
 
 if TYPE_CHECKING:
-    from qspt.codec import Codec
+    from qspt.codec import Codec, Tokens
 
-BATCH_SECONDS = 60.0
+BATCH_SECONDS = 200.0
 
 
 def evaluate_codec(
@@ -35,15 +37,14 @@ def evaluate_codec(
     with open_evaluation("codec", corpus, Path(out), scoring or Scoring(), settings) as run:
         outputs = {count: Outputs(run.out / "audio" / f"n_q{count}") for count in streams}
         _reconstruct(run, codec, outputs)
-        rate = _measured_frame_rate(run) if codec.max_frame_length > 1 else codec.frame_rate
+        rate = (codec.max_frame_length > 1 and _measured_frame_rate(run)) or codec.frame_rate
         entries = [Entry(_system(codec, name, count, rate), outputs[count].read) for count in streams]
         return run.finish(run.score(entries))
 
 
 def _system(codec: "Codec", name: str | None, n_q: int, frame_rate: float) -> System:
-    options = [f"{key}={value}" for key, value in codec.options.items()]
     return System(
-        name=name or " ".join([Path(codec.name).name, *options]),
+        name=name or codec.label,
         n_q=n_q,
         fingerprint=codec.fingerprint,
         frame_rate=frame_rate,
@@ -56,18 +57,20 @@ def _reconstruct(run: Evaluation, codec: "Codec", outputs: Mapping[int, Outputs]
     def finished(row: Utterance) -> bool:
         return _frames(run, row) is not None and all(files.has(row) for files in outputs.values())
 
-    for batch in run.recordings.batches(
-        [row for row in run.rows if not finished(row)], "reconstruct", BATCH_SECONDS
-    ):
-        waves, causes = read_waves(batch, codec.sample_rate)
-        tokens = codec.encode(list(waves.values()), codec.sample_rate, max(outputs))
-        for count, files in outputs.items():
-            for row, wave in zip(waves, codec.decode(tokens, count)):
-                files.write(row, wave, codec.sample_rate)
-            for row, cause in causes.items():
-                files.fail(row, cause)
-        for row, item in zip(waves, tokens):
-            run.journal.put(row.id, {"from": run.recordings.digests[row.id], "frames": item.codes.shape[1]})
+    def round_trip(rows: list[Utterance]) -> Iterator[tuple["Tokens", tuple[np.ndarray, ...]]]:
+        tokens = codec.encode([row.read(codec.sample_rate) for row in rows], codec.sample_rate, max(outputs))
+        return zip(tokens, zip(*(codec.decode(tokens, count) for count in outputs)))
+
+    todo = [row for row in run.own_rows if not finished(row)]
+    for row, result in run.recordings.through(round_trip, todo, "reconstruct", BATCH_SECONDS):
+        if isinstance(result, AudioError):
+            for files in outputs.values():
+                files.fail(row, str(result))
+            continue
+        tokens, waves = result
+        for files, wave in zip(outputs.values(), waves):
+            files.write(row, wave, codec.sample_rate)
+        run.journal.put(row.id, {"from": run.recordings.digests.get(row.id), "frames": tokens.codes.shape[1]})
 
 
 def _frames(run: Evaluation, row: Utterance) -> int | None:
@@ -76,5 +79,8 @@ def _frames(run: Evaluation, row: Utterance) -> int | None:
     return note["frames"] if note and note["from"] == run.recordings.digests.get(row.id) else None
 
 
-def _measured_frame_rate(run: Evaluation) -> float:
-    return sum(_frames(run, row) or 0 for row in run.rows) / sum(run.recordings.seconds.values())
+def _measured_frame_rate(run: Evaluation) -> float | None:
+    """Over the rows that were encoded, so that failing on some doesn't lower the bitrate."""
+    frames = run.processes.merged({row.id: count for row in run.own_rows if (count := _frames(run, row))})
+    seconds = sum(run.recordings.seconds[row.id] for row in run.rows if row.id in frames)
+    return sum(frames.values()) / seconds if seconds else None

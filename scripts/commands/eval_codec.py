@@ -20,7 +20,9 @@ def run(args: argparse.Namespace) -> int:
     corpus, scoring = open_source(args, args.source), scoring_from(args)
 
     from qspt.codec import load_codec
+    from qspt.core.device import use_own_gpu
     from qspt.eval.tasks import evaluate_codec
 
+    use_own_gpu()
     codec = load_codec(args.codec, **codec_options(args))
     return conclude(evaluate_codec(corpus, codec, args.out, scoring, args.name, args.n_q), args.out)

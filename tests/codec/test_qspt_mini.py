@@ -13,7 +13,7 @@ from qspt.codec.loading import NAMED
 from qspt.codec.training.config import PRESETS, TrainSettings
 from qspt.core.config import load_preset
 from qspt.data import open_corpus
-from qspt.eval.metrics.asr_judge import AsrJudge
+from qspt.eval.judges.asr import AsrJudge
 from qspt.scripts.demo.corpus import BUNDLED
 
 FOLDER = Path(NAMED["qspt-mini"])

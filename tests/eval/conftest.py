@@ -67,18 +67,42 @@ def hubert(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def judged(hubert):
-    """The options for a command that is judged by `hubert`, and downloads nothing."""
-    return ["--asr-judge", hubert, "--whisper-normalizer", hubert]
+def judges(plugins, tmp_path_factory):
+    """Small random SIM and UTMOS judges, laid out like k2-fsa/TTS_eval_models."""
+    from published_layouts import speechmos_utmos, wavlm_verifier
+
+    folder = tmp_path_factory.mktemp("judges")
+    for name, weights in [
+        ("speaker_similarity/wavlm_large_finetune.pth", wavlm_verifier()),
+        ("mos/utmos22_strong_step7459_v1.pt", speechmos_utmos()),
+    ]:
+        (folder / name).parent.mkdir()
+        torch.save(weights, folder / name)
+    return folder
 
 
 @pytest.fixture(scope="session")
-def scoring(hubert):
+def judged(hubert, judges):
+    """The options for a command that has the small judges, and downloads nothing."""
+    return [
+        "--asr-judge",
+        hubert,
+        "--whisper-normalizer",
+        hubert,
+        "--sim-judge",
+        judges,
+        "--utmos-judge",
+        judges,
+    ]
+
+
+@pytest.fixture(scope="session")
+def scoring(hubert, judges):
     from qspt.eval.settings import Scoring
 
-    return lambda *metrics, **options: Scoring(
-        **{"metrics": metrics, "asr_judge": str(hubert), "whisper_normalizer": str(hubert), **options}
-    )
+    models = dict.fromkeys(["asr_judge", "whisper_normalizer"], str(hubert))
+    models |= dict.fromkeys(["sim_judge", "utmos_judge"], str(judges))
+    return lambda *metrics, **options: Scoring(**{"metrics": metrics, **models, **options})
 
 
 @pytest.fixture(scope="session")

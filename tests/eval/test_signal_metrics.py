@@ -1,3 +1,7 @@
+import sys
+from importlib.metadata import distribution
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import soundfile
@@ -8,14 +12,23 @@ from pystoi import stoi
 from qspt.data import Utterance, open_corpus
 from qspt.eval.cache import Cache
 from qspt.eval.metrics import METRICS
-from qspt.eval.scorer import Clip, Scorer, read_recording
+from qspt.eval.scorer import Scorer, Trial, read_recording
 from qspt.eval.settings import Scoring
 
 DNSMOS = ["ovrl_mos", "sig_mos", "bak_mos", "p808_mos"]
 
 
 def score(names, clips, folder, workers=1):
-    return Scorer([METRICS[name](Scoring()) for name in names], workers).score(clips, Cache(folder))
+    """`clips` are pairs of a row and how to read the output for it."""
+    scorer = Scorer([METRICS.get(name, name)(Scoring()) for name in names], workers)
+    return [scores for [scores] in scorer.score([Trial(row, [read]) for row, read in clips], Cache(folder))]
+
+
+@pytest.fixture
+def babble(plugins):
+    from published_layouts import babble
+
+    return babble
 
 
 def noisy(row):
@@ -23,18 +36,10 @@ def noisy(row):
     return wave + np.random.default_rng(0).normal(0, 0.02, len(wave)).astype(np.float32)
 
 
-def babble(seconds):
-    """Bursts of tones that never repeat, so that each window scores differently."""
-    random, time = np.random.default_rng(1), np.arange(round(seconds * 16_000)) / 16_000
-    pitch, level = (np.repeat(random.uniform(*ends, 400), 2000)[: len(time)] for ends in [(90, 260), (-1, 1)])
-    voice = sum(np.sin(2 * np.pi * k * pitch * time) / k for k in range(1, 9)) * level.clip(0)
-    return (0.2 * voice + random.normal(0, 0.001, len(time)) * time).astype(np.float32)
-
-
 def test_pesq_and_stoi_equal_their_libraries(tones, tmp_path):
     rows = list(open_corpus(tones))
     names = ["pesq_wb", "pesq_nb", "pesq_nb_16k", "stoi"]
-    for row, scores in zip(rows, score(names, [Clip(row, noisy) for row in rows], tmp_path, workers=2)):
+    for row, scores in zip(rows, score(names, [(row, noisy) for row in rows], tmp_path, workers=2)):
         pair = read_recording(row), noisy(row)
         narrow = [soxr.resample(wave, 16_000, 8000) for wave in pair]
         expected = [pesq(16_000, *pair, "wb"), pesq(8000, *narrow, "nb"), pesq(16_000, *pair, "nb")]
@@ -43,7 +48,7 @@ def test_pesq_and_stoi_equal_their_libraries(tones, tmp_path):
 
 def test_a_short_output_is_padded_and_a_short_recording_is_a_failure(tones, make_corpus, tmp_path):
     row, brief = next(iter(open_corpus(tones))), next(iter(open_corpus(make_corpus(tmp_path, [0.2]))))
-    clips = [Clip(row, lambda row: read_recording(row)[:9600]), Clip(brief, noisy)]
+    clips = [(row, lambda row: read_recording(row)[:9600]), (brief, noisy)]
     halved, failed = score(["pesq_wb", "stoi"], clips, tmp_path / "cache")
     wave = read_recording(row)
     assert halved["stoi"].total == pytest.approx(stoi(wave, np.pad(wave[:9600], (0, 9600)), 16_000))
@@ -51,11 +56,24 @@ def test_a_short_output_is_padded_and_a_short_recording_is_a_failure(tones, make
     assert "0.4 s" in failed["stoi"].failure
 
 
+@pytest.mark.parametrize("seconds", [1.5, 1.1, 1.9])
+def test_mcd_equals_pymcd_whichever_clip_is_longer(babble, seconds, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pkg_resources", SimpleNamespace(get_distribution=distribution))
+    from pymcd.mcd import Calculate_MCD
+
+    paths = [str(tmp_path / name) for name in ("recording.wav", "output.wav")]
+    soundfile.write(paths[0], babble(1.5), 16_000)
+    soundfile.write(paths[1], babble(seconds) + babble(seconds, seed=2) / 4, 16_000)
+    recording, output = (Utterance("clip", path) for path in paths)
+    [scores] = score(["mcd"], [(recording, lambda _: read_recording(output))], tmp_path / "cache")
+    assert scores["mcd"].total == pytest.approx(Calculate_MCD("plain").calculate_mcd(*paths), rel=1e-6)
+
+
 def test_long_audio_that_overruns_pesqs_arrays_costs_one_score(tones, tmp_path):
     time = np.arange(70 * 20_000) / 16_000
     soundfile.write(tmp_path / "long.wav", 0.3 * np.sin(2 * np.pi * 440 * time) * (time % 1.25 < 0.6), 16_000)
     rows = [Utterance("long", str(tmp_path / "long.wav")), next(iter(open_corpus(tones)))]
-    long, after = score(["pesq_nb"], [Clip(row, read_recording) for row in rows], tmp_path / "cache")
+    long, after = score(["pesq_nb"], [(row, read_recording) for row in rows], tmp_path / "cache")
     # What the overrun does depends on the compiler.
     assert long["pesq_nb"].failure is None or "crashed" in long["pesq_nb"].failure
     assert after["pesq_nb"].total == pytest.approx(4.549, abs=1e-3)
@@ -64,8 +82,8 @@ def test_long_audio_that_overruns_pesqs_arrays_costs_one_score(tones, tmp_path):
 def test_a_crash_or_a_nan_fails_one_clip_and_is_tried_again_next_time(plugins, tones, tmp_path):
     from fragile import Fragile
 
-    clips = [Clip(row, read_recording) for row in open_corpus(tones)]
-    scores = [s["fragile"] for s in Scorer([Fragile(Scoring())], 1).score(clips, Cache(tmp_path))]
+    clips = [(row, read_recording) for row in open_corpus(tones)]
+    scores = [s["fragile"] for s in score([Fragile], clips, tmp_path)]
     causes = [None, "its process crashed (Killed)", None, "the score is not a number"]
     assert [s.failure and s.failure.replace(": 9", "") for s in scores] == causes
     assert scores[2].total == 1.2
@@ -78,14 +96,14 @@ def dnsmos():
 
 
 @pytest.mark.parametrize("seconds", [3.3, 9.5])
-def test_dnsmos_equals_speechmos(dnsmos, seconds):
+def test_dnsmos_equals_speechmos(dnsmos, babble, seconds):
     from speechmos.dnsmos import run
 
     expected = run(babble(seconds), 16_000)
     assert dnsmos.measure(babble(seconds), None) == pytest.approx([expected[k] for k in DNSMOS], abs=1e-4)
 
 
-def test_dnsmos_scores_the_windows_that_speechmos_drops(dnsmos):
+def test_dnsmos_scores_the_windows_that_speechmos_drops(dnsmos, babble):
     from speechmos.dnsmos import run
 
     wave = babble(18.2)

@@ -1,8 +1,10 @@
 import jiwer
 import numpy as np
 import pytest
+from scipy.spatial.distance import cosine
 
 from qspt.data import open_corpus, read_audio
+from qspt.eval.judges.speaker import load_verifier
 from qspt.eval.metrics.wer import plain_text
 from qspt.eval.tasks import evaluate_slm
 from qspt.scripts.cli import main
@@ -16,7 +18,7 @@ def trained(plugins, make_corpus, tmp_path_factory):
     """A barely trained model's folder, and its training corpus."""
     folder = tmp_path_factory.mktemp("slm")
     corpus = make_corpus(folder / "corpus", [1.2, 1.5, 1.8], prefix="train")
-    small = ["scratch.width=32", "scratch.layers=1", "scratch.heads=2", "loop.trackers=[]"]
+    small = ["scratch.width=32", "scratch.layers=1", "scratch.heads=2", "loop.trackers=[]", "voice.seconds=1"]
     for words in [
         ["tokenize", corpus, "--codec", CODEC, "--out", folder / "tokens"],
         ["train-slm", "tiny", "--data", folder / "tokens", "--out", folder / "model", "--steps", 2, *small],
@@ -67,15 +69,15 @@ def test_both_sides_are_scored_on_what_the_model_gives(command, trained, tones, 
 
 def test_empty_and_capped_speech_is_counted_and_only_failures_are_redone(trained, tones, scoring, tmp_path):
     model = SpeechLM.from_pretrained(trained[0], CODEC)
-    speak, asked = model.speak, []
+    speak, asked = model.speak_as, []
 
-    def faltering(texts, sampling):
+    def faltering(texts, *options):
         asked.extend(texts)
         changes = {"one": {"wave": np.zeros(0), "stop_reason": "end"}}
-        spoken = zip(texts, speak(texts, sampling))
+        spoken = zip(texts, speak(texts, *options))
         return [speech._replace(**changes.get(text, {"stop_reason": "length"})) for text, speech in spoken]
 
-    model.speak = faltering
+    model.speak_as = faltering
     first = evaluate_slm(open_corpus(tones), model, tmp_path, scoring("wer"))
     system = first.results.systems[1]
     assert (system.length_capped, system.metrics["tts_wer"].failed, system.metrics["asr_wer"].failed) == (
@@ -89,6 +91,27 @@ def test_empty_and_capped_speech_is_counted_and_only_failures_are_redone(trained
     assert asked[4:] == ["one"]
 
 
+def test_each_text_is_spoken_and_scored_in_another_utterances_voice(
+    command, trained, tones, judges, tmp_path, results, lines
+):
+    assert command(tones, "--voice", "same-speaker", "--metrics", "sim")[0] == 0
+    out, rows = tmp_path / "out", list(open_corpus(tones))
+    model, embed = SpeechLM.from_pretrained(trained[0], CODEC), load_verifier(str(judges))
+    scores = [line["scores"]["sim"]["value"] for line in lines(out / "utterances.jsonl")]
+    for place, row in enumerate(rows):
+        prompt = rows[(place + 2) % 4]  # Each of the two speakers has two clips.
+        spoken = read_audio(out / "audio/tts" / f"{row.id}.wav", 16_000)
+        assert spoken == pytest.approx(model.speak([row.text], voice=prompt.path)[0].wave, abs=1e-4)
+        voice = embed(prompt.read(16_000))
+        expected = [1 - cosine(embed(wave), voice) for wave in (row.read(16_000), spoken)]
+        assert scores[place::4] == pytest.approx(expected, abs=1e-5)
+    assert results(out)["protocol"]["voices"]["choice"] == "another utterance of the speaker"
+    status, _, message = command(tones, "--voice", rows[0].path, "--metrics", "sim")
+    assert status == 2 and "voices.choice was" in message
+    status, _, message = command(trained[1], "--voice", "same-speaker", "--allow-trained")
+    assert status == 2 and "'train1' is its speaker's only utterance" in message
+
+
 def test_training_utterances_are_refused_unless_allowed(command, trained, tmp_path, results):
     status, _, message = command(trained[1])
     assert status == 2 and "trained on 3" in message and "--allow-trained" in message
@@ -99,7 +122,13 @@ def test_training_utterances_are_refused_unless_allowed(command, trained, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("words", "message"), [(["--metrics", "stoi"], "Choose from: wer, dnsmos"), (["--top-k", "0"], "top_k")]
+    ("words", "message"),
+    [
+        (["--metrics", "mcd"], "Choose from: wer, utmos, dnsmos"),
+        (["--metrics", "sim"], "needs a voice prompt"),
+        (["--voice", "absent.wav"], "no such file"),
+        (["--top-k", "0"], "top_k"),
+    ],
 )
 def test_bad_options_are_refused(command, tones, words, message):
     status, _, error = command(tones, *words)

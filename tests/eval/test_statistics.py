@@ -5,7 +5,7 @@ from scipy import stats
 from qspt.data import Utterance
 from qspt.eval.cache import Cache
 from qspt.eval.metrics import Score
-from qspt.eval.statistics import clusters_of, estimate, resampled
+from qspt.eval.statistics import cluster_sums, clusters_of, compare, estimate
 
 
 def test_the_interval_is_scipys_bootstrap_over_speakers():
@@ -23,10 +23,42 @@ def test_the_interval_is_scipys_bootstrap_over_speakers():
     assert by_speaker.high - by_speaker.low > 2.5 * (by_clip.high - by_clip.low)
 
 
-def test_two_systems_are_resampled_alike():
-    values, clusters = np.random.default_rng(0).normal(size=30), np.arange(30) % 7
-    first, second = (resampled([Score(value + gain) for value in values], clusters) for gain in (0, 0.01))
-    assert second - first == pytest.approx(0.01)
+@pytest.mark.parametrize(("speakers", "tolerance"), [(8, 1e-9), (40, 0.025)])
+def test_a_comparison_is_scipys_paired_bootstrap_and_permutation_test(speakers, tolerance):
+    random, clusters = np.random.default_rng(3), np.repeat(np.arange(speakers), 5)
+    words = random.integers(5, 30, len(clusters))
+    first = random.binomial(words, random.uniform(0, 0.5, speakers)[clusters])
+    second = first + random.choice([-1, 0, 0, 1], len(first), p=[0.2, 0.25, 0.25, 0.3])
+    sums = [
+        cluster_sums([Score(100 * e, w) for e, w in zip(errors, words)], clusters)
+        for errors in (second, first)
+    ]
+    (a, weights), (b, _) = sums
+    gap = compare(*sums)
+    assert gap.value == pytest.approx(100 * (second - first).sum() / words.sum())
+    test = stats.permutation_test(
+        (a, b), lambda x, y, axis: (x - y).sum(axis), permutation_type="samples", rng=random
+    )
+    assert gap.p == pytest.approx(test.pvalue, abs=tolerance) and 0.01 < gap.p < 0.9
+    interval = stats.bootstrap(
+        (a - b, weights),
+        lambda d, w, axis: d.sum(axis) / w.sum(axis),
+        paired=True,
+        method="percentile",
+        rng=random,
+    ).confidence_interval
+    assert (gap.low, gap.high) == pytest.approx(interval, abs=0.12)
+
+
+def test_a_small_steady_gain_is_significant_only_with_enough_speakers():
+    values = np.random.default_rng(0).normal(size=60)
+
+    def gap(gain, speakers):
+        clusters = np.arange(60) % speakers
+        return compare(*(cluster_sums([Score(v + g) for v in values], clusters) for g in (gain, 0)))
+
+    assert gap(0.01, 20)[:3] == pytest.approx([0.01] * 3) and gap(0.01, 20).significant
+    assert (gap(0.01, 3).p, gap(0, 20).p, gap(0.01, 1)) == (0.25, 1, None)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,8 @@ from pystoi import stoi
 
 from qspt.codec import load_codec
 from qspt.data import open_corpus, read_audio
+from qspt.data.audio import AudioError
+from qspt.eval.judges.running import WaveJudge
 from qspt.eval.metrics.wer import Wer, plain_text
 from qspt.eval.tasks import evaluate_audio, evaluate_codec
 
@@ -51,7 +53,7 @@ def test_eval_codec_gives_every_metric_by_default(qspt, make_corpus, judged, tmp
     assert [(s["name"], s["n_q"]) for s in systems] == [("Ground truth", None), ("bits", 1), ("bits", 8)]
     assert (one["bitrate"], eight["bitrate"], eight["frame_rate"]) == (16_000, 128_000, 16_000)
     assert list(truth["metrics"]) == [
-        *("wer", "wer_whisper", "pesq_nb", "pesq_nb_16k", "pesq_wb", "stoi"),
+        *("wer", "wer_whisper", "pesq_nb", "pesq_nb_16k", "pesq_wb", "stoi", "mcd", "sim", "utmos"),
         *("dnsmos", "dnsmos_sig", "dnsmos_bak", "dnsmos_p808"),
     ]
     for score in eight["metrics"].values():
@@ -99,7 +101,7 @@ def test_an_interrupted_run_resumes_without_redoing_work(
     assert not (tmp_path / "out/results.json").exists()
     evaluate_codec(corpus, codec, tmp_path / "out", options)
     assert (codec.encoded, len(heard)) == (4, 12)
-    evaluate_codec(corpus, codec, tmp_path / "whole", scoring("wer", workers=3))
+    evaluate_codec(corpus, codec, tmp_path / "whole", scoring("wer", workers=3, cache=tmp_path / "empty"))
     assert results(tmp_path / "out") == results(tmp_path / "whole")
 
 
@@ -118,13 +120,31 @@ def test_a_changed_or_repaired_recording_is_done_again(tones, scoring, tmp_path,
     assert first.results.protocol.utterances.digest != second.results.protocol.utterances.digest
 
 
-def test_with_a_shared_cache_another_system_costs_only_its_own_clips(tones, audio, scoring, tmp_path, heard):
-    corpus, options = open_corpus(tones), scoring("wer", cache=tmp_path / "cache")
+def test_another_system_costs_only_its_own_clips(tones, audio, scoring, tmp_path, heard, monkeypatch):
+    corpus, options, embedded, embed = open_corpus(tones), scoring("wer", "sim"), [], WaveJudge.__call__
+    monkeypatch.setattr(WaveJudge, "__call__", lambda judge, wave: embedded.append(1) or embed(judge, wave))
     codec = evaluate_codec(corpus, load_codec(CODEC), tmp_path / "codec", options, n_q=[8])
     evaluate_audio(corpus, audio, tmp_path / "audio", options)
     again = evaluate_audio(corpus, tmp_path / "codec/audio/n_q8", tmp_path / "again", options)
-    assert len(heard) == 12
+    assert len(heard) == len(embedded) == 12
     assert again.results.systems[1].metrics == codec.results.systems[1].metrics
+
+
+def test_a_clip_scores_the_same_alone_and_among_others(tones, audio, scoring, tmp_path, lines):
+    alone = tones.with_name("alone.jsonl")
+    alone.write_text(tones.read_text().splitlines()[1])
+    for corpus in (tones, alone):
+        evaluate_audio(
+            open_corpus(corpus), audio, tmp_path / corpus.stem, scoring("wer", "sim", "utmos", "mcd")
+        )
+    together = [
+        line["scores"] for line in lines(tmp_path / "manifest/utterances.jsonl") if line["id"] == "clip1"
+    ]
+    alone.unlink()
+    for scores, line in zip(together, lines(tmp_path / "alone/utterances.jsonl"), strict=True):
+        assert {k: s["value"] for k, s in scores.items()} == pytest.approx(
+            {k: s["value"] for k, s in line["scores"].items()}, abs=1e-5
+        )
 
 
 def test_missing_silent_and_unreadable_files_are_failures(
@@ -157,6 +177,21 @@ def test_a_codec_that_puts_out_nan_fails_those_clips(tones, scoring, tmp_path):
     assert results.systems[1].metrics["wer"].value == 100
 
 
+def test_a_clip_that_a_codec_fails_on_costs_only_itself_and_no_bits(tones, scoring, tmp_path):
+    codec = load_codec("companding:Loudness")
+    encode = codec.encode_waves
+
+    def fussy(waves, n_q):
+        if any(len(wave) == 24_000 for wave in waves):
+            raise AudioError("it crashed")
+        return encode(waves, n_q)
+
+    codec.encode_waves = fussy
+    results, failures = evaluate_codec(open_corpus(tones), codec, tmp_path, scoring("wer"), n_q=[2])
+    assert [(failure.id, "it crashed" in failure.cause) for failure in failures] == [("clip1", True)]
+    assert results.systems[1].frame_rate == pytest.approx(2 / 0.3)
+
+
 def test_random_weights_are_declared(qspt, tones, judged, tmp_path, results):
     words = ["--codec", CODEC, "random_init=true", "--metrics", "wer", "--out", tmp_path / "out", *judged]
     assert "random weights" in qspt("eval", "codec", tones, *words)[1]
@@ -178,8 +213,8 @@ def test_changed_settings_are_refused(qspt, tones, judged, tmp_path, change, nam
     ("words", "message"),
     [
         (
-            ["--metrics", "wer,utmos"],
-            "no metric 'utmos'. Choose from: wer, pesq_nb, pesq_nb_16k, pesq_wb, stoi",
+            ["--metrics", "wer,mos"],
+            "no metric 'mos'. Choose from: wer, pesq_nb, pesq_nb_16k, pesq_wb, stoi",
         ),
         (["--metrics", ""], "no metric was named"),
         (["--n-q", "9"], "from 1 to 8"),
@@ -188,6 +223,12 @@ def test_changed_settings_are_refused(qspt, tones, judged, tmp_path, change, nam
             ["--asr-judge", "./absent"],
             "judge './absent': there is no such folder. Name another with --asr-judge",
         ),
+        (
+            ["--sim-judge", "./a", "--utmos-judge", "./b"],
+            "leave sim out of --metrics.\ncan't load the UTMOS judge",
+        ),
+        (["--metrics", "fragile:Missing"], "can't load the metric 'fragile:Missing'"),
+        (["--metrics", "stoi,qspt.eval.metrics.stoi:Stoi"], "another metric has the name 'stoi'"),
         (["--whisper-normalizer", "./absent"], "Name another with --whisper-normalizer"),
         (["--split", "dev"], "no split 'dev'"),
         (["--cache", __file__], "as a cache"),

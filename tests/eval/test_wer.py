@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from transformers import HubertForCTC, Wav2Vec2Processor
 
 from qspt.core.errors import InputError
-from qspt.eval.metrics.asr_judge import AsrJudge
+from qspt.eval.judges.asr import AsrJudge
 from qspt.eval.metrics.wer import Wer, plain_text
 from qspt.eval.statistics import estimate
 

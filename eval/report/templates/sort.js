@@ -7,10 +7,11 @@ function sortBy(table, heading) {
   for (const other of heading.parentElement.cells) other.removeAttribute("aria-sort");
   heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
 
-  const tier = (cell) => ("value" in cell.dataset ? Number("failed" in cell.dataset) : 2);
-  const order = (a, b) => (index ? a.dataset.value - b.dataset.value || 0 : a.textContent.localeCompare(b.textContent));
+  const hasValue = (cell) => "value" in cell.dataset;
+  const tier = (cell) => (hasValue(cell) ? Number("failed" in cell.dataset) : 2);
+  const order = (a, b) => (hasValue(a) ? a.dataset.value - b.dataset.value : a.textContent.localeCompare(b.textContent));
   const body = table.tBodies[0];
-  const rows = [...body.rows].slice(1);
+  const rows = [...body.rows].filter((row) => !row.classList.contains("truth"));
   rows.sort((first, second) => {
     const [a, b] = [first.cells[index], second.cells[index]];
     return tier(a) - tier(b) || (ascending ? order(a, b) : order(b, a));

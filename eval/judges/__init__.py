@@ -1,0 +1,1 @@
+"""The pretrained networks that metrics listen with. These modules import torch."""

@@ -1,0 +1,45 @@
+"""The processes that `accelerate launch` started for one evaluation. Each takes a share of the utterances."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, TypeVar
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+class Processes(NamedTuple):
+    rank: int = 0
+    total: int = 1
+
+    def share(self, items: Sequence[T]) -> list[T]:
+        return list(items[self.rank :: self.total])
+
+    def merged(self, own: Mapping[K, T]) -> dict[K, T]:
+        """Every process's items, once all have come this far."""
+        if self.total == 1:
+            return dict(own)
+        from accelerate.utils import gather_object
+
+        return dict(gather_object(list(own.items())))
+
+    def wait(self) -> None:
+        self.merged({})
+
+
+@contextmanager
+def launched_processes() -> Iterator[Processes]:
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1:
+        yield Processes()
+        return
+    from qspt.core.device import accelerator_for
+
+    with accelerator_for("fp32") as accelerator:
+        yield Processes(accelerator.process_index, accelerator.num_processes)
+
+
+def own_cores() -> int:
+    """This process's share of the machine."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // int(os.environ.get("LOCAL_WORLD_SIZE", "1")))
