@@ -81,28 +81,32 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def load_preset(kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = ()) -> S:
+def load_preset(
+    kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = (), noun: str = "preset"
+) -> S:
     """Read `preset`, then apply the `key=value` words.
 
     A preset is a name in `folder`, a YAML file, or several of those joined by `+`, later ones on top.
     A file may start from others with `extends: paper+no-text-loss`.
     """
-    values = merge(_read_layers(folder, preset, Path(), ()), parse_overrides(overrides))
-    return build_settings(kind, values, f"preset '{preset}'")
+    values = merge(_read_layers(folder, preset, Path(), (), noun), parse_overrides(overrides))
+    return build_settings(kind, values, f"{noun} '{preset}'")
 
 
-def _read_layers(folder: Path, preset: str, here: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
+def _read_layers(
+    folder: Path, preset: str, here: Path, parents: tuple[Path, ...], noun: str
+) -> dict[str, Any]:
     shipped = {path.stem: path for path in sorted(folder.rglob("*.yaml"))}
     values: dict[str, Any] = {}
     for name in [preset] if (here / preset).is_file() else preset.split("+"):
         path = shipped.get(name, here / name).resolve()
         if not path.is_file():
-            raise InputError(f"unknown preset '{name}': give a YAML file or one of {', '.join(shipped)}")
+            raise InputError(f"unknown {noun} '{name}': give a YAML file or one of {', '.join(shipped)}")
         if path in parents:
             raise InputError(f"{path} extends itself")
         layer = _read_yaml(path)
         if "extends" in layer:
-            base = _read_layers(folder, str(layer.pop("extends")), path.parent, (*parents, path))
+            base = _read_layers(folder, str(layer.pop("extends")), path.parent, (*parents, path), noun)
             layer = merge(base, layer)
         values = merge(values, layer)
     return values

@@ -18,6 +18,12 @@ class TrainingError(Exception):
     exit_status = 1
 
 
+class StageError(Exception):
+    """A command that ran in other processes did not finish. They have said why."""
+
+    exit_status = 1
+
+
 class Stopped(Exception):
     """SIGTERM or SIGINT ended training after a checkpoint was saved."""
 

@@ -27,12 +27,13 @@ class Failure:
 
 
 @contextmanager
-def claim_folder(folder: Path, *, wait: bool = False) -> Iterator[None]:
-    """Keep other jobs out of `folder`, which must be new, empty or an earlier run's."""
+def claim_folder(folder: Path, *, wait: bool = False, parts: Collection[str] = ()) -> Iterator[None]:
+    """Keep other jobs out of `folder`, which must be new, an earlier run's, or empty but for `parts`."""
     held = ExitStack()
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        if not (folder / RECORD).exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+        foreign = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name not in parts)
+        if not (folder / RECORD).exists() and any(foreign):
             raise InputError(f"{folder} holds files that qspt did not write. Choose another --out.")
         held.enter_context(locked(folder / LOCK, wait=wait))
     except BlockingIOError as error:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from qspt.core.errors import InputError
+from qspt.scripts.cli import ITEMS_FAILED
 
 if TYPE_CHECKING:
     from qspt.data.corpus import Corpus
@@ -133,4 +134,4 @@ def exit_status(failures: Sized, out: Path) -> int:
     if not len(failures):
         return 0
     print(f"qspt: {len(failures)} failed; see {out / 'failures.jsonl'}", file=sys.stderr)
-    return 3
+    return ITEMS_FAILED

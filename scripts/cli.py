@@ -1,14 +1,16 @@
 """The `qspt` command: finds the subcommand, and turns errors into exit statuses."""
 
 import argparse
+import atexit
 import errno
 import importlib
 import os
 import sys
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import NoReturn
 
-from qspt.core.errors import InputError, Stopped, TrainingError, first_line
+from qspt.core.errors import InputError, StageError, Stopped, TrainingError, first_line
 
 COMMANDS = {
     "demo": "run the whole chain at small scale",
@@ -23,8 +25,10 @@ COMMANDS = {
     "eval slm": "score a speech LM's ASR and TTS",
     "eval audio": "score any system's audio files",
     "report": "build a leaderboard from evaluations",
+    "run": "run a whole experiment from one YAML file",
     "info": "show facts about a corpus, codec, token dataset or model",
 }
+ITEMS_FAILED = 3  # The exit status of a command that finished, and listed failures.
 # The system's errors that are the fault of a path, unlike a full disk.
 BAD_PATH = (errno.EACCES, errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -39,19 +43,28 @@ def _usage(prefix: str) -> str:
     return "\n".join(["usage: qspt COMMAND ...", "", *lines, "", "`qspt COMMAND --help` explains each."])
 
 
-def run(words: Sequence[str]) -> int:
-    """Run one command line in this process, and return its exit status. Bad input raises `InputError`."""
+def _group(words: Sequence[str]) -> str:
+    return "eval" if list(words[:1]) == ["eval"] else ""
+
+
+def parse(words: Sequence[str]) -> tuple[ModuleType, argparse.Namespace]:
+    """A command line's module and arguments. Nothing runs."""
     name = next((name for name in COMMANDS if name.split() == list(words[: len(name.split())])), None)
     if name is None:
-        group = "eval" if list(words[:1]) == ["eval"] else ""
-        if list(words[bool(group) :]) in (["-h"], ["--help"]) or not words:
-            print(_usage(group))
-            return 0
+        group = _group(words)
         raise InputError(f"unknown command '{' '.join(words[: 1 + bool(group)])}'\n{_usage(group)}")
     command = importlib.import_module(f"qspt.scripts.commands.{name.replace('-', '_').replace(' ', '_')}")
     parser = _Parser(f"qspt {name}", description=command.__doc__, allow_abbrev=False)
     command.add_arguments(parser)
-    args = parser.parse_intermixed_args(words[len(name.split()) :])
+    return command, parser.parse_intermixed_args(words[len(name.split()) :])
+
+
+def run(words: Sequence[str]) -> int:
+    """Run one command line in this process, and return its exit status. Bad input raises `InputError`."""
+    if not words or list(words[bool(_group(words)) :]) in (["-h"], ["--help"]):
+        print(_usage(_group(words)))
+        return 0
+    command, args = parse(words)
 
     from qspt.core.progress import show_messages
 
@@ -63,6 +76,13 @@ def main(words: Sequence[str] | None = None) -> int:
     return guarded(lambda: run(sys.argv[1:] if words is None else words))
 
 
+def exit_at_once(status: int) -> NoReturn:
+    """Under ZeRO-3 the interpreter's teardown sometimes aborts, which would make a finished run fail."""
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    os._exit(status)
+
+
 def guarded(work: Callable[[], int]) -> int:
     """The exit status of `work`, with errors as messages on standard error."""
     # The hub warns about every anonymous request, and tokenizers about every fork.
@@ -70,7 +90,7 @@ def guarded(work: Callable[[], int]) -> int:
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     try:
         return work()
-    except (InputError, TrainingError, Stopped) as error:
+    except (InputError, TrainingError, StageError, Stopped) as error:
         print(f"qspt: {error}", file=sys.stderr)
         return error.exit_status
     except OSError as error:

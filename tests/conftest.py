@@ -22,6 +22,8 @@ os.environ["HF_ASSETS_CACHE"] = ASSETS.name
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["small_models"]
+
 SHARED = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -132,3 +132,8 @@ class TrainSettings(Settings):
         if odds is not None and (len(odds) != streams or not any(odds)):
             raise ValueError(f"data.stream_odds needs {streams} numbers, one for each stream, and not all 0")
         return self
+
+    def deciding(self, chosen_only: bool = False) -> dict[str, Any]:
+        """The settings that decide the weights, and so may not change when a run resumes."""
+        free: Any = {"loop": True, "features": {"cache"}}
+        return self.model_dump(mode="json", exclude=free, exclude_defaults=chosen_only)

@@ -96,15 +96,15 @@ def train_codec(
         origin = start_from(init, codec) if init else None
         updater, maker = build_updater(accelerator, codec, tokenizer, settings)
 
-        unrecorded: Any = {"loop": True, "text": {"tokenizer"}, "features": {"cache"}}
-        record = settings.model_dump(mode="json", exclude=unrecorded) | {"precision": precision}
+        record = settings.deciding() | {"precision": precision}
+        del record["text"]["tokenizer"]  # Like the frozen parts, it is known by its content.
         record |= {"model": {**codec.saved.model.without_locations(), "frozen": codec.saved.frozen_digest}}
         record |= {"tokenizer": tokenizer and tokenizer.digest()}
         record |= {"init": origin, "random_init": random_init}
         once = partial(on_main_process, accelerator)
 
         with claim_folder_once(accelerator, out), _removing_indexes(accelerator, out):
-            earlier, chosen = once(lambda: recorded_settings(out)), settings.model_dump(exclude_defaults=True)
+            earlier, chosen = once(lambda: recorded_settings(out)), settings.deciding(chosen_only=True)
             record = without_later_defaults(record, earlier, chosen)
             once(lambda: check_settings(out, COMMAND, record, unknown=["corpora"]))
             summary, unreadable = once(lambda: index_corpora(settings, corpora, valid, out))

@@ -21,7 +21,8 @@ def run(args: argparse.Namespace) -> int:
     from qspt.core.progress import log
     from qspt.core.run import claim_folder, record_settings
     from qspt.scripts.demo.corpus import BUNDLED, select
-    from qspt.scripts.demo.stages import command_lines, corpus_folder, run_stages
+    from qspt.scripts.demo.stages import command_lines, corpus_folder
+    from qspt.scripts.stages import run_stages
 
     selection = select(args.data or BUNDLED, args.split, filters_from(args))
     models, has_vectors = _check_models(args)
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         record_settings(args.out, "demo", {"utterances": selection.digest(), **models, **steps})
         log.info(selection.describe(args.data or "the bundled synthetic corpus"))
         selection.write(corpus_folder(args))
-        seconds = run_stages(command_lines(args, selection, has_vectors))
+        seconds = run_stages(command_lines(args, selection, has_vectors), args.out)
 
     from qspt.scripts.demo.summary import summary
 

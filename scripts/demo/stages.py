@@ -1,16 +1,10 @@
 """The demo's stages, each an ordinary `qspt` command line."""
 
 import argparse
-import io
 import math
-import shlex
-import time
-from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import fmean
 
-from qspt.core.progress import log
-from qspt.scripts import cli
 from qspt.scripts.demo.corpus import Selection
 
 SLM_PRESET = Path(__file__).with_name("slm.yaml")
@@ -30,7 +24,7 @@ def slm_batch_size(selection: Selection) -> int:
     return 2 * min(16, math.ceil(SECONDS_PER_TASK / mean))
 
 
-def command_lines(args: argparse.Namespace, selection: Selection, has_vectors: bool) -> dict[str, list[str]]:
+def command_lines(args: argparse.Namespace, selection: Selection, has_vectors: bool) -> dict[str, list]:
     """Each stage's words, by the name of the folder that it writes."""
     out = args.out
     train, test, listen = (corpus_folder(args) / f"{part}.jsonl" for part in ("train", "test", "listen"))
@@ -41,7 +35,7 @@ def command_lines(args: argparse.Namespace, selection: Selection, has_vectors: b
     eval_slm = ["eval", "slm", test, *judge, "--metrics", "wer,dnsmos"]
     settings = [f"batch_size={slm_batch_size(selection)}", *([] if has_vectors else ["code_features=null"])]
     slm_steps = ["--steps", args.slm_steps] if args.slm_steps else []
-    lines = {
+    return {
         "codec": ["train-codec", "tiny", "--data", train, "--steps", args.codec_steps],
         "tokens": ["tokenize", train, *codec],
         "slm": ["train-slm", SLM_PRESET, *settings, "--data", out / "tokens", *codec, *slm_steps],
@@ -51,16 +45,3 @@ def command_lines(args: argparse.Namespace, selection: Selection, has_vectors: b
         "eval-slm": [*eval_slm, "--model", out / "slm", *codec, "--name", "demo-slm"],
         "report": ["report", *(out / name for name in EVALUATIONS)],
     }
-    return {name: [*map(str, words), "--out", str(out / name)] for name, words in lines.items()}
-
-
-def run_stages(lines: dict[str, list[str]]) -> dict[str, float]:
-    """Run each line, and return its seconds. Items that fail stay listed in their stage's folder."""
-    seconds = {}
-    for number, (name, words) in enumerate(lines.items(), 1):
-        log.info("\n[%d/%d] qspt %s", number, len(lines), shlex.join(words))
-        start = time.perf_counter()
-        with redirect_stdout(io.StringIO()):  # The scores are printed together at the end.
-            cli.run(words)
-        seconds[name] = time.perf_counter() - start
-    return seconds

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from functools import partial
 from pathlib import Path
 
 from qspt.core.errors import InputError
@@ -10,9 +11,9 @@ from qspt.core.run import claim_folder, record_settings
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
 from qspt.scripts.cli import guarded
-from qspt.scripts.demo.stages import run_stages
 from qspt.scripts.digits.splicing import write_spliced
 from qspt.scripts.digits.strings import write_strings
+from qspt.scripts.stages import run_stages
 
 PRESET = Path(__file__).with_name("slm.yaml")
 CODEC, JUDGE = "qspt-mini", "facebook/wav2vec2-base-960h"
@@ -27,9 +28,7 @@ def run(source: str, out: Path, overrides: list[str], compare: bool) -> int:
         raise InputError(f"each recording must be of one word, but '{odd.id}' has the text {odd.text!r}")
     strings = out / "strings"
     models = {"slm": [], **({"slm-plain": ["code_features=null"]} if compare else {})}
-
-    def stages(lines: dict[str, list]) -> None:
-        run_stages({name: [*map(str, words), "--out", str(out / name)] for name, words in lines.items()})
+    stages = partial(run_stages, out=out)
 
     with claim_folder(out):
         record_settings(out, "digits", {"recordings": [len(train), len(test)]})

@@ -2,7 +2,6 @@ import json
 
 import pytest
 import torch
-import yaml
 from safetensors.torch import load_file
 
 from qspt.core.checkpoint import saved_checkpoints
@@ -18,74 +17,6 @@ def one_thread():
     torch.set_num_threads(1)
     yield
     torch.set_num_threads(threads)
-
-
-@pytest.fixture(scope="session")
-def micro(tmp_path_factory):
-    """A preset with every part and loss of the paper's, a few units wide, and needing no download."""
-    from tokenizers import Tokenizer, models, pre_tokenizers, processors
-    from transformers import WhisperConfig, WhisperModel
-
-    folder = tmp_path_factory.mktemp("micro")
-    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
-    shape = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
-    torch.manual_seed(0)
-    whisper = WhisperModel(WhisperConfig(d_model=12, max_source_positions=200, init_std=0.3, **shape))
-    whisper.save_pretrained(folder / "whisper")
-
-    words = ["[UNK]", "[CLS]", "[SEP]", "one", "two", "three", "four", "five"]
-    tokenizer = Tokenizer(models.WordLevel({word: n for n, word in enumerate(words)}, "[UNK]"))
-    tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
-    tokenizer.save(str(folder / "tokenizer.json"))
-
-    preset = {
-        "extends": "paper",
-        "model": {
-            "semantic_encoder": {"kind": "whisper", "model": str(folder / "whisper")},
-            "standardize": True,
-            "waveform": {"encoder_width": 2, "decoder_width": 16, "strides": [10, 8, 16]},
-            "compression": {"layers": 1},
-            "transformer": {"dim": 16, "heads": 2, "ffn_dim": 16},
-            "fsq": {"levels": [8, 8, 8], "blocks": 1, "width": 8, "inner_width": 8},
-            "rvq": {"stages": 2, "codebook_size": 300, "code_dim": 4},
-        },
-        "text": {"tokenizer": str(folder)},
-        "discriminators": {
-            "periods": [3],
-            "period_channels": [4, 4],
-            "fft_sizes": [256],
-            "spectrum_channels": 2,
-        },
-        "data": {"batch_seconds": 1.2},
-        "optimizer": {"lr": 1e-3, "warmup_steps": 2, "decay_steps": 10, "discriminator_lr": 1e-3},
-        "loop": {"steps": 2, "log_every": 1, "trackers": [], "fast_kernels": False},
-    }
-    (folder / "micro.yaml").write_text(yaml.safe_dump(preset))
-    return folder / "micro.yaml"
-
-
-@pytest.fixture(scope="session")
-def micro_mini(micro):
-    """`mini` likewise, but on the published Mimi."""
-    preset = {
-        "extends": "mini",
-        "model": {
-            "semantic_encoder": {"model": str(micro.with_name("whisper"))},
-            "adapters": {"after": 1, "width": 32, "inner_width": 32},
-            "transformer": {"dim": 32, "heads": 2, "ffn_dim": 32},
-            "fsq": {"blocks": 1, "width": 8, "inner_width": 8},
-            "rvq": {"codebook_size": 64},
-        },
-        "text": {"tokenizer": str(micro.parent)},
-        "features": {"crop_seconds": 0.48},
-        "data": {"batch_seconds": 2},
-        "optimizer": {"warmup_steps": 2},
-        "loop": {"log_every": 1, "trackers": [], "fast_kernels": False},
-        "precision": "fp32",
-    }
-    micro.with_name("micro-mini.yaml").write_text(yaml.safe_dump(preset))
-    return micro.with_name("micro-mini.yaml")
 
 
 @pytest.fixture(scope="session")
