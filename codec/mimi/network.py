@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from qspt.codec.mimi.halves import halves
 from qspt.codec.mimi.layers import speed_up
 from qspt.codec.pieces import Pieces
 from qspt.core.device import cast_parameters
@@ -37,17 +37,20 @@ class MimiNetwork(nn.Module):
 
     def encode_in_bfloat16(self) -> None:
         """Faster, but with other fine codes. The quantizer and the decoder stay as they are."""
-        cast_parameters(self.model.encoder, torch.bfloat16)
+        encoder, _ = halves(self.model)
+        for part in (*encoder.layers, encoder.transformer, encoder.rate):
+            cast_parameters(part, torch.bfloat16)
         if self.model.device.type == "cpu":
             self.model.set_attn_implementation("eager")  # The fused kernel is slow in bf16 there.
 
     def codes(self, wave: Tensor, n_q: int | None = None) -> Tensor:
         """[samples] to [n_q, frames]."""
-        encoder, layers = self.model.encoder, list(self.model.encoder.encoder_seanet.layers)
+        encoder, _ = halves(self.model)
+        layers = encoder.layers
         fine, coarse = self._finely(layers[:FINE_LAYERS], self.fine_hop), _chain(layers[FINE_LAYERS:])
-        x = wave[:, None].to(next(encoder.parameters()).dtype)
+        x = wave[:, None].to(next(layers[0].parameters()).dtype)
         x = Pieces(STRETCH, REACH, 0, self.hop).run(lambda piece: coarse(fine(piece)), x)
-        latent = _chain([encoder.downsample])(_stream(encoder.encoder_transformer, x))
+        latent = _chain([encoder.rate])(encoder.attend(x, STRETCH))
         latent = latent.to(next(self.model.quantizer.parameters()).dtype)
         return torch.cat(
             [self.model.quantizer.encode(part.T[None], n_q)[:, 0] for part in latent.split(STRETCH)], 1
@@ -59,10 +62,11 @@ class MimiNetwork(nn.Module):
 
     def wave(self, latent: Tensor) -> Tensor:
         """[frames, width] to [samples]."""
-        decoder, layers = self.model.decoder, list(self.model.decoder.decoder_seanet.layers)
+        _, decoder = halves(self.model)
+        layers = decoder.layers
         # Here an activation comes before each convolution, so the fine layers start one earlier.
         coarse, fine = _chain(layers[: -FINE_LAYERS - 1]), self._finely(layers[-FINE_LAYERS - 1 :], 1)
-        x = _stream(decoder.decoder_transformer, _chain([decoder.upsample])(latent))
+        x = decoder.attend(_chain([decoder.rate])(latent), STRETCH)
         return Pieces(STRETCH, REACH, 0).run(lambda piece: fine(coarse(piece)), x)[:, 0]
 
     def _finely(self, layers: Sequence[nn.Module], hop: int) -> Callable[[Tensor], Tensor]:
@@ -73,13 +77,3 @@ class MimiNetwork(nn.Module):
 def _chain(layers: Sequence[nn.Module]) -> Callable[[Tensor], Tensor]:
     """Layers on [1, channels, time] as one function on [time, channels]."""
     return lambda x: reduce(lambda y, layer: layer(y), layers, x[None].transpose(1, 2))[0].T
-
-
-def _stream(transformer: Any, x: Tensor) -> Tensor:
-    """Its attention looks back a fixed number of frames, which the cache carries between stretches."""
-    outputs, cache = [], None
-    for stretch in x.split(STRETCH):
-        output = transformer(stretch[None], cache=cache, use_cache=len(x) > STRETCH)
-        outputs.append(output.last_hidden_state[0])
-        cache = output.cache
-    return torch.cat(outputs)
