@@ -15,7 +15,11 @@ FORMAT_VERSION = 1
 def saved_checkpoints(folder: Path) -> list[Path]:
     """The whole checkpoints in `folder`, oldest first."""
     steps = (path for path in folder.glob("step-*") if path.name[5:].isdigit())
-    return sorted(steps, key=lambda path: int(path.name[5:]))
+    return sorted(steps, key=checkpoint_step)
+
+
+def checkpoint_step(checkpoint: Path) -> int:
+    return int(checkpoint.name.removeprefix("step-"))
 
 
 class Checkpoints:

@@ -1,6 +1,7 @@
 """Typed settings, read from YAML presets and `key=value` words."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar, get_args
 
@@ -17,6 +18,7 @@ class Settings(BaseModel):
 
 
 S = TypeVar("S", bound=BaseModel)
+Values = dict[str, Any]
 
 
 def build_settings(kind: type[S], values: Mapping[str, Any], origin: str) -> S:
@@ -81,23 +83,26 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def load_preset(
-    kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = (), noun: str = "preset"
-) -> S:
+def load_preset(kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = ()) -> S:
     """Read `preset`, then apply the `key=value` words.
 
     A preset is a name in `folder`, a YAML file, or several of those joined by `+`, later ones on top.
     A file may start from others with `extends: paper+no-text-loss`.
     """
-    values = merge(_read_layers(folder, preset, Path(), (), noun), parse_overrides(overrides))
-    return build_settings(kind, values, f"{noun} '{preset}'")
+    layers = [*read_layers(folder, preset, "preset"), parse_overrides(overrides)]
+    return build_settings(kind, reduce(merge, layers), f"preset '{preset}'")
 
 
-def _read_layers(
-    folder: Path, preset: str, here: Path, parents: tuple[Path, ...], noun: str
-) -> dict[str, Any]:
+def read_layers(
+    folder: Path,
+    preset: str,
+    noun: str,
+    join: Callable[[Values, Values], Values] = merge,
+    here: Path = Path(),
+    parents: tuple[Path, ...] = (),
+) -> Iterator[Values]:
+    """The values of each file that `preset` names, joined to those that it extends."""
     shipped = {path.stem: path for path in sorted(folder.rglob("*.yaml"))}
-    values: dict[str, Any] = {}
     for name in [preset] if (here / preset).is_file() else preset.split("+"):
         path = shipped.get(name, here / name).resolve()
         if not path.is_file():
@@ -106,10 +111,9 @@ def _read_layers(
             raise InputError(f"{path} extends itself")
         layer = _read_yaml(path)
         if "extends" in layer:
-            base = _read_layers(folder, str(layer.pop("extends")), path.parent, (*parents, path), noun)
-            layer = merge(base, layer)
-        values = merge(values, layer)
-    return values
+            bases = read_layers(folder, str(layer.pop("extends")), noun, join, path.parent, (*parents, path))
+            layer = reduce(join, [*bases, layer])
+        yield layer
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

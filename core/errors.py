@@ -21,7 +21,9 @@ class TrainingError(Exception):
 class StageError(Exception):
     """A command that ran in other processes did not finish. They have said why."""
 
-    exit_status = 1
+    def __init__(self, message: str, exit_status: int) -> None:
+        super().__init__(message)
+        self.exit_status = exit_status
 
 
 class Stopped(Exception):

@@ -107,6 +107,11 @@ def differences(earlier: Any, current: Any, key: str = "") -> Iterator[str]:
         yield f"{key} was {earlier!r} and is now {current!r}"
 
 
+def read_failures(folder: Path) -> list[Failure]:
+    lines = (folder / FAILURES).read_bytes().splitlines() if (folder / FAILURES).exists() else []
+    return [Failure(row["id"], row["cause"]) for row in map(json.loads, lines)]
+
+
 def write_failures(folder: Path, failures: Sequence[Failure]) -> None:
     """List `failures` in `failures.jsonl`, which exists only while there are any."""
     if failures:

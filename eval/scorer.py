@@ -1,5 +1,6 @@
 """Scoring clips on every core, with no clip measured twice."""
 
+import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager, nullcontext
@@ -83,17 +84,21 @@ class Scorer:
 
         def measure() -> Any:
             given = reference
-            if metric.reference == "voice" and given is not None:
-                key = [*settings, "voice", wave_digest(given)]
-                given = np.array(_cached(store, key, partial(metric.describe, given)))
-            return (
-                self._workers.measure(metric, wave, given)
-                if metric.in_worker
-                else metric.measure(wave, given)
-            )
+            if metric.reference == "voice" and reference is not None:
+                key = [*settings, "voice", wave_digest(reference)]
+                given = np.array(_cached(store, key, lambda: _as_json(metric.describe(reference))))
+            run = partial(self._workers.measure, metric) if metric.in_worker else metric.measure
+            measured = _as_json(run(wave, given))
+            metric.scores(measured, "")  # What gives no scores must not get into the cache.
+            return measured
 
         heard = [wave_digest(signal) for signal in (wave, reference) if signal is not None]
         return _cached(store, [*settings, *heard], measure)
+
+
+def _as_json(value: Any) -> Any:
+    """NumPy's and torch's numbers become Python's."""
+    return json.loads(json.dumps(value, default=lambda item: item.tolist()))
 
 
 def _cached(store: Cache, key: Any, work: Callable[[], Any]) -> Any:

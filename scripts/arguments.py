@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from qspt.data.corpus import Corpus
     from qspt.data.filters import Filters
     from qspt.data.token_dataset import TokenDataset
+    from qspt.slm import Sampling
 
 Data = TypeVar("Data", "Corpus", "TokenDataset")
 CODEC_HELP = (
@@ -95,6 +96,20 @@ def codec_options(args: argparse.Namespace) -> dict[str, Any]:
     if "codec" in options:
         raise InputError("unknown key 'codec': name a codec with --codec")
     return options
+
+
+def add_sampling(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--temperature", metavar="T", help="0 takes the likeliest code (default: 0.7)")
+    parser.add_argument("--top-k", metavar="K", help="sample among this many codes (default: 30)")
+    parser.add_argument("--seed", metavar="N", help="another seed gives another reading (default: 0)")
+
+
+def sampling_from(args: argparse.Namespace) -> "Sampling":
+    from qspt.core.config import build_settings
+    from qspt.slm import Sampling
+
+    given = {key: value for key in Sampling.model_fields if (value := getattr(args, key)) is not None}
+    return build_settings(Sampling, given, "sampling")
 
 
 def add_training(parser: argparse.ArgumentParser) -> None:

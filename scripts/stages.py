@@ -30,16 +30,25 @@ def run_stage(words: Sequence[str], launch: Sequence[str] | None = None) -> None
         with redirect_stdout(io.StringIO()):  # The report has the scores.
             cli.run(words)
         return
+    import torch
+
+    torch.cuda.empty_cache()  # What earlier stages used in this process.
     command = [sys.executable, "-m", "accelerate.commands.launch", *launch, *LAUNCHED, *words]
+    signals: list[int] = []
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as child:
         # A scheduler's SIGTERM must reach the trainers, and leave them time to save.
-        before = signal.signal(signal.SIGTERM, lambda number, _: child.send_signal(number))
+        def forward(number: int, _: object) -> None:
+            signals.append(number)
+            child.send_signal(number)
+
+        before = signal.signal(signal.SIGTERM, forward)
         try:
             status = child.wait()
         finally:
             signal.signal(signal.SIGTERM, before)
-    if status:
-        raise StageError(f"`qspt {words[0]}` did not finish under accelerate. The same command resumes it.")
+    if status or signals:
+        message = f"`qspt {words[0]}` did not finish under accelerate. The same command resumes it."
+        raise StageError(message, 128 + signals[0] if signals else 1)
 
 
 def run_stages(lines: Mapping[str, Sequence[object]], out: Path) -> dict[str, float]:

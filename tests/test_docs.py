@@ -25,9 +25,11 @@ def blocks(page, language):
 
 
 def commands(page):
-    """The words after each `qspt`. A line with brackets is a synopsis."""
+    """The words after each `qspt`. A line with brackets is a synopsis, and one with "$@" is not whole."""
     lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
-    found = (re.match(r"(?:\w+=\S+ )*qspt (.*)", line) for line in lines if " [" not in line)
+    found = (
+        re.match(r"(?:\w+=\S+ )*qspt (.*)", line) for line in lines if " [" not in line and "$@" not in line
+    )
     return [shlex.split(re.sub(r"\$\w+", "1", match[1]), comments=True) for match in found if match]
 
 

@@ -73,6 +73,8 @@ def _own_metric(path: str, others: Sequence[type[Metric]]) -> type[Metric]:
         kind = getattr(importlib.import_module(module), name)
         if not (isinstance(kind, type) and issubclass(kind, Metric)):
             raise TypeError("it is not a subclass of qspt.eval.metrics.Metric")
+        if missing := sorted(kind.__abstractmethods__):
+            raise TypeError(f"it lacks the method `{missing[0]}`")
         taken = {name for other in others for name in _names(other)}
         if clashes := taken & _names(kind):
             raise ValueError(f"another metric has the name '{min(clashes)}'")

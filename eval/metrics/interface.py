@@ -72,7 +72,9 @@ class Metric(ABC):
 
     def scores(self, measured: Any, text: str) -> dict[str, Score]:
         """A score for each column. By default, `measure` returned a list with one number for each."""
-        return {column.name: Score(value) for column, value in zip(self.columns, measured, strict=True)}
+        if not isinstance(measured, list) or len(measured) != len(self.columns):
+            raise ValueError("`measure` must return a list with a number for each column")
+        return {column.name: Score(float(value)) for column, value in zip(self.columns, measured)}
 
     def failed(self, cause: str, text: str) -> dict[str, Score]:
         """The scores of a clip that couldn't be measured."""

@@ -1,7 +1,7 @@
 """Sorting evaluations into boards. Only systems on one board are ever ranked against each other."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,23 @@ class Entrant:
     folder: Path
     lines: list[Line]
 
+    def repeats(self, other: "Entrant") -> bool:
+        """Whether the two are one system, which they give equal scores wherever both give one."""
+        mine, theirs = self.system, other.system
+        same = mine.fingerprint and (mine.label, mine.fingerprint) == (theirs.label, theirs.fingerprint)
+        return bool(same) and all(
+            theirs.metrics.get(key, score) == score for key, score in mine.metrics.items()
+        )
 
-@dataclass(frozen=True)
+    def with_scores_of(self, other: "Entrant") -> "Entrant":
+        system = self.system.model_copy(update={"metrics": other.system.metrics | self.system.metrics})
+        lines = [
+            a.model_copy(update={"scores": b.scores | a.scores}) for a, b in zip(self.lines, other.lines)
+        ]
+        return Entrant(system, self.folder, lines or self.lines)
+
+
+@dataclass
 class Run:
     """One evaluation. `name` tells it apart from the others on its board."""
 
@@ -50,7 +65,9 @@ class Board:
         speakers = f", {rows.speakers} speakers" if rows.speakers > 1 else ""
         sentences = [f"{rows.source}: {rows.count} utterances{speakers}, {rows.seconds / 60:.1f} min."]
         judges = [
-            f"{name} by {each['judge']}" for name, each in self.protocol.metrics.items() if "judge" in each
+            f"{name.upper()} by {each['judge']}"
+            for name, each in self.protocol.metrics.items()
+            if "judge" in each
         ]
         if judges:
             sentences.append(f"Judges: {', '.join(judges)}.")
@@ -76,19 +93,33 @@ class Board:
         )
 
     def add(self, folder: Path, results: Results) -> None:
-        """A run whose name is taken joins that row, if it brings other numbers of streams of one codec."""
-        name, systems = results.systems[-1].name, results.systems[1:]
-        namesakes = [system for system in self.systems if system.name == name]
-        if any(a.n_q == b.n_q or a.fingerprint != b.fingerprint for a in namesakes for b in systems):
-            name = f"{name} ({folder})"
+        """A codec's other metrics and numbers of streams join its row. Another system gets another name."""
         lines = read_lines(folder, len(results.systems), results.protocol.utterances.count)
-        named = [results.systems[0], *(system.model_copy(update={"name": name}) for system in systems)]
-        truth, *entrants = (Entrant(s, folder, lines[n] if lines else []) for n, s in enumerate(named))
+        truth, *entrants = (
+            Entrant(s, folder, lines[n] if lines else []) for n, s in enumerate(results.systems)
+        )
+        entrants = [entrant for entrant in entrants if not self._absorb(entrant, truth)]
+        name = results.systems[-1].name
+        pairs = [(old, new.system) for old in self.systems if old.name == name for new in entrants]
+        if any(old.n_q == new.n_q or old.fingerprint != new.fingerprint for old, new in pairs):
+            name = f"{name} ({folder})"
+            entrants = [replace(e, system=e.system.model_copy(update={"name": name})) for e in entrants]
         self.runs.append(Run(name, results, truth, entrants))
         self.own_columns |= results.columns
         metrics = results.protocol.metrics | self.protocol.metrics
         self.protocol = self.protocol.model_copy(update={"metrics": metrics})
         self.truth = self.truth.model_copy(update={"metrics": truth.system.metrics | self.truth.metrics})
+
+    def _absorb(self, entrant: Entrant, truth: Entrant) -> bool:
+        for run in self.runs:
+            for place, known in enumerate(run.entrants):
+                if known.repeats(entrant):
+                    run.entrants[place], run.truth = (
+                        known.with_scores_of(entrant),
+                        run.truth.with_scores_of(truth),
+                    )
+                    return True
+        return False
 
     def protocol_lines(self) -> list[tuple[str, str]]:
         """The protocol as pairs of a heading and its settings, with each run's library versions."""

@@ -1,5 +1,6 @@
 """Where a transcript departs from the text, word by word."""
 
+from itertools import groupby
 from typing import NamedTuple
 
 import jiwer
@@ -15,12 +16,13 @@ class Stretch(NamedTuple):
 
 
 def word_differences(text: str, hypothesis: str) -> list[Stretch]:
-    """The alignment that `wer` counts."""
+    """The alignment that `wer` counts, with neighbouring errors as one stretch."""
     edits = jiwer.process_words(plain_text(text), plain_text(hypothesis))
     said, heard = edits.references[0], edits.hypotheses[0]
-    return [
-        Stretch(
-            " ".join(said[c.ref_start_idx : c.ref_end_idx]), " ".join(heard[c.hyp_start_idx : c.hyp_end_idx])
-        )
-        for c in edits.alignments[0]
-    ]
+    stretches = []
+    for _, run in groupby(edits.alignments[0], lambda chunk: chunk.type == "equal"):
+        chunks = list(run)
+        words = said[chunks[0].ref_start_idx : chunks[-1].ref_end_idx]
+        instead = heard[chunks[0].hyp_start_idx : chunks[-1].hyp_end_idx]
+        stretches.append(Stretch(" ".join(words), " ".join(instead)))
+    return stretches

@@ -3,19 +3,15 @@
 import argparse
 from pathlib import Path
 
-from qspt.core.config import build_settings
-from qspt.scripts.arguments import add_codec, codec_options, open_source
+from qspt.scripts.arguments import add_codec, add_sampling, codec_options, open_source, sampling_from
 from qspt.scripts.eval_arguments import add_evaluation, conclude, scoring_from
-
-SAMPLING = ("temperature", "top_k", "seed")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_evaluation(parser)
     parser.add_argument("--model", required=True, help="a folder from train-slm")
     add_codec(parser, recorded=True)
-    for key in SAMPLING:
-        parser.add_argument(f"--{key.replace('_', '-')}", metavar="N", help="for TTS, as in `qspt speak`")
+    add_sampling(parser)
     parser.add_argument(
         "--voice", metavar="AUDIO", help="a voice prompt for every text, or same-speaker; adds the metric sim"
     )
@@ -32,10 +28,9 @@ def run(args: argparse.Namespace) -> int:
 
     from qspt.core.device import use_own_gpu
     from qspt.eval.tasks import evaluate_slm
-    from qspt.slm import Sampling, SpeechLM
+    from qspt.slm import SpeechLM
 
-    given = {key: getattr(args, key) for key in SAMPLING if getattr(args, key) is not None}
-    sampling = build_settings(Sampling, given, "sampling")
+    sampling = sampling_from(args)
     use_own_gpu()
     model = SpeechLM.from_pretrained(args.model, args.codec, **codec_options(args))
     name = args.name or Path(args.model).resolve().name

@@ -5,7 +5,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from qspt.scripts.arguments import add_out
+from qspt.scripts.arguments import add_out, exit_status
 
 if TYPE_CHECKING:
     from qspt.scripts.recipes.folders import Stage
@@ -22,9 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from qspt.core.progress import log
-    from qspt.core.run import FAILURES, claim_folder, record_settings
-    from qspt.scripts.cli import ITEMS_FAILED
-    from qspt.scripts.recipes.checks import check_models
+    from qspt.core.run import FAILURES, Failure, claim_folder, read_failures, record_settings, write_failures
     from qspt.scripts.recipes.plan import Plan
     from qspt.scripts.recipes.recipe import load_recipe
     from qspt.scripts.stages import run_stage, shell_line
@@ -47,19 +45,25 @@ def run(args: argparse.Namespace) -> int:
             )
         print(f"# The report\n{shell_line(report)}")
         return 0
+
+    from qspt.scripts.recipes.checks import check_stages
+
     with claim_folder(out, parts=PARTS):  # The commands of a dry run may have made those.
-        check_models(due, {str(stage.folder) for stage in plan.stages})
+        check_stages(due, {str(stage.folder) for stage in plan.stages})
         record_settings(out, "run", {})
         for stage in plan.stages:
             log.info(heading(stage))
             if stage in due:
                 log.info(shell_line(stage.words, stage.launch))
-                stage.record(finished=False)
+                stage.start()
                 run_stage(stage.words, stage.launch)
-                stage.record(finished=True)
+                stage.finish()
         run_stage(report)
+        failures = [
+            Failure(failure.id, f"{stage.folder.relative_to(out)}: {failure.cause}")
+            for stage in plan.stages
+            for failure in read_failures(stage.folder)
+        ]
+        write_failures(out, failures)
     print(out / "report" / "index.html")
-    failed = [stage.folder / FAILURES for stage in plan.stages if (stage.folder / FAILURES).exists()]
-    for path in failed:
-        log.warning("qspt: some items failed; see %s", path)
-    return ITEMS_FAILED if failed else 0
+    return exit_status(failures, out)

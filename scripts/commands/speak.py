@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from qspt.core.errors import InputError
-from qspt.scripts.arguments import add_codec, codec_options
+from qspt.scripts.arguments import add_codec, add_sampling, codec_options, sampling_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,22 +14,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_codec(parser, recorded=True)
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the .wav file to write")
     parser.add_argument("--voice", metavar="AUDIO", help="a few seconds of the voice to speak in")
-    parser.add_argument("--temperature", metavar="T", help="0 takes the likeliest code (default: 0.7)")
-    parser.add_argument("--top-k", metavar="K", help="sample among this many codes (default: 30)")
-    parser.add_argument("--seed", metavar="N", help="another seed gives another reading (default: 0)")
+    add_sampling(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     _check_out(args.out)
 
-    from qspt.core.config import build_settings
     from qspt.core.progress import log
     from qspt.data.audio import audio_duration, write_wav
-    from qspt.slm import Sampling, SpeechLM
+    from qspt.slm import SpeechLM
     from qspt.slm.token_model import speakable
 
-    given = {key: value for key in Sampling.model_fields if (value := getattr(args, key)) is not None}
-    sampling = build_settings(Sampling, given, "sampling")
+    sampling = sampling_from(args)
     speakable(args.text)
     if args.voice is not None:
         audio_duration(args.voice)  # Finds a missing or unreadable file before the model loads.

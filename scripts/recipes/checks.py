@@ -1,29 +1,56 @@
-"""A judge or a given codec that can't be had must stop a recipe at once, and not after days of training."""
+"""What a later stage would refuse must stop a recipe at once, and not after days of training."""
 
+import argparse
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
+import torch
+
+from qspt.codec import load_codec
+from qspt.core.errors import InputError
+from qspt.data.audio import audio_duration
 from qspt.eval.metrics import choose_metrics, load_metrics
-from qspt.scripts.arguments import codec_options
+from qspt.eval.voices import SAME_SPEAKER
+from qspt.scripts.arguments import codec_options, sampling_from
 from qspt.scripts.cli import parse
 from qspt.scripts.eval_arguments import scoring_from
 from qspt.scripts.recipes.folders import Stage
 
 
-def check_models(stages: Sequence[Stage], made_here: Collection[str]) -> None:
-    """Load each once. The first stage loads its own soon enough, and `made_here` don't exist yet."""
-    judges, codecs = {}, {}
+def check_stages(stages: Sequence[Stage], made_here: Collection[str]) -> None:
+    """Load each judge and codec once. The first stage checks itself, and `made_here` don't exist yet."""
+    judges, codecs = {}, dict[tuple[str, ...], list[argparse.Namespace]]()
     for stage in stages[1:]:
-        command, task, *_ = stage.words
         _, args = parse(stage.words)
-        if command == "eval":
-            suits = {"aligned": False, "voiced": bool(args.voice)} if task == "slm" else {}
+        if stage.words[0] == "eval":
+            suits = _check_task(stage.words[1], args)
             scoring = scoring_from(args, **suits)
             judges[scoring, tuple(choose_metrics(scoring.metrics, **suits))] = None
-        if command in ("eval", "tokenize") and getattr(args, "codec", None) not in (None, *made_here):
-            codecs[args.codec, *args.options] = codec_options(args)
+        if stage.words[0] in ("eval", "tokenize") and getattr(args, "codec", None) not in (None, *made_here):
+            codecs.setdefault((args.codec, *args.options), []).append(args)
+        if getattr(args, "init", None) not in (None, *made_here):
+            load_codec(args.init, "cpu")
     for scoring, kinds in judges:
         load_metrics(kinds, scoring)
-    for (name, *_), options in codecs.items():
-        from qspt.codec import load_codec
+    for uses in codecs.values():
+        _check_codec(uses)
+    torch.cuda.empty_cache()
 
-        load_codec(name, "cpu", **options)
+
+def _check_task(task: str, args: argparse.Namespace) -> dict[str, bool]:
+    """Returns what decides the metrics that suit it."""
+    if task == "audio" and not Path(args.audio).is_dir():
+        raise InputError(f"{args.audio}: no such folder")
+    if task != "slm":
+        return {}
+    sampling_from(args)
+    if args.voice not in (None, SAME_SPEAKER):
+        audio_duration(args.voice)
+    return {"aligned": False, "voiced": bool(args.voice)}
+
+
+def _check_codec(uses: Sequence[argparse.Namespace]) -> None:
+    codec = load_codec(uses[0].codec, "cpu", **codec_options(uses[0]))
+    for streams in (getattr(args, "n_q", None) for args in uses):
+        for count in streams if isinstance(streams, list) else [streams]:
+            codec.check_streams(count)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from qspt.core.checkpoint import checkpoint_step, saved_checkpoints
 from qspt.core.files import read_versioned_json, write_json
 
 FORMAT_VERSION = 1
@@ -39,10 +40,13 @@ class Stage:
     def is_finished(self) -> bool:
         return _record(self.folder).get("result") == self.result
 
-    def record(self, finished: bool) -> None:
-        result = self.result if finished else None
+    def start(self) -> None:
+        (self.folder / RECORD).unlink(missing_ok=True)
+
+    def finish(self) -> None:
         write_json(
-            self.folder / RECORD, {"format_version": FORMAT_VERSION, "result": result, "steps": self.steps}
+            self.folder / RECORD,
+            {"format_version": FORMAT_VERSION, "result": self.result, "steps": self.steps},
         )
 
 
@@ -54,9 +58,14 @@ def folder_for(parent: Path, name: str, key: str, result: str, steps: int, taken
     """
     own, shared = (min(parent.glob(f"*-{ending}"), default=None) for ending in (result, key))
     in_use = any(folder.parent == parent and folder.name.endswith(key) for folder in taken)
-    if own or in_use or (shared and _record(shared).get("steps", 0) > steps):
+    if own or in_use or (shared and _steps_done(shared) > steps):
         return own or parent / f"{name}-{result}"
     return shared or parent / f"{name}-{key}"
+
+
+def _steps_done(folder: Path) -> int:
+    saved = [checkpoint_step(path) for path in saved_checkpoints(folder / "checkpoints")]
+    return max([_record(folder).get("steps", 0), *saved])
 
 
 def _record(folder: Path) -> dict[str, Any]:

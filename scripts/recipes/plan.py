@@ -7,26 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from qspt.core.config import load_preset
 from qspt.core.errors import InputError
-from qspt.core.progress import log
-from qspt.data.corpus import open_corpus
-from qspt.data.filters import Filters
 from qspt.scripts import cli
-from qspt.scripts.arguments import filters_from
 from qspt.scripts.recipes.folders import Stage, digest, folder_for, stamp
 from qspt.scripts.recipes.recipe import Codec, Evaluation, Recipe, Step
+from qspt.scripts.recipes.sources import Source, open_source, together
 from qspt.scripts.recipes.words import assignments, flags, launcher_options
 
 T = TypeVar("T")
 # Options that never change a result.
 FREE_OPTIONS = ("workers", "cache", "batch_seconds")
-
-
-class Source(NamedTuple):
-    """A corpus: its path, its options as words, and a hash of its rows."""
-
-    path: str
-    options: Mapping[str, Any]
-    key: str
 
 
 class Tokenizer(NamedTuple):
@@ -72,21 +61,8 @@ class Plan:
 
     def _source(self, name: str) -> Source:
         if name not in self._sources:
-            corpus = _named(self.recipe.corpora, name, "corpus")
-            _, args = cli.parse(["info", corpus.source, *flags(corpus.options)])
-            self._sources[name] = Source(
-                corpus.source, corpus.options, self._rows(args.thing, args.split, filters_from(args))
-            )
+            self._sources[name] = open_source(_named(self.recipe.corpora, name, "corpus"), self._allow_absent)
         return self._sources[name]
-
-    def _rows(self, source: str, split: str | None, filters: Filters) -> str:
-        try:
-            return open_corpus(source, split, filters=filters).summary()[1]
-        except InputError as error:
-            if not self._allow_absent:
-                raise
-            log.warning("%s. The folders' names will differ once it can be read.", str(error).rstrip("."))
-            return digest([source, split, filters])
 
     def _codec(self, name: str, parents: tuple[str, ...] = ()) -> Tokenizer:
         if name in parents:
@@ -97,7 +73,8 @@ class Plan:
             stage = self._train_codec(name, codec, words, (*parents, name))
             return Tokenizer(str(stage.folder), (), stage.result)
         base = self._given(codec.use, name, (*parents, name))
-        return Tokenizer(base.location, (*base.words, *words), [base.key, sorted(words)])
+        deciding = sorted(word for word in words if not word.startswith("python="))  # A peer's may move.
+        return Tokenizer(base.location, (*base.words, *words), [base.key, deciding])
 
     def _given(self, codec: str, user: str, parents: tuple[str, ...]) -> Tokenizer:
         """Another codec of the recipe, or else any CODEC."""
@@ -110,13 +87,13 @@ class Plan:
 
         settings = load_preset(TrainSettings, PRESETS, str(codec.train), words)
         data = [self._source(corpus) for corpus in codec.data]
-        line = ["train-codec", codec.train, *words, *flags(_together(name, data))]
-        line += [f"--data={source.path}" for source in data]
+        line = ["train-codec", codec.train, *words, *together(name, data)]
         if codec.valid:
             valid = self._source(codec.valid)
             if valid.options.keys() - {"split"}:
                 raise InputError(f"{name}: a codec's `valid` corpus can have a split, but no filters")
-            line += flags({"valid": valid.path, "valid_split": valid.options.get("split")})
+            valid.check_split_is_chosen(name)
+            line += flags({"valid": valid.path, "valid_split": valid.split})
         init = self._given(codec.init, name, parents) if codec.init else None
         line += flags({"init": init and init.location})
         key = [settings.deciding(chosen_only=True), [source.key for source in data], init and init.key]
@@ -144,14 +121,17 @@ class Plan:
         data, valid = tokens(slm.data[0]), tokens(slm.valid) if slm.valid else None
         # The trailing words are the preset's here, so a peer's options join its name.
         location = shlex.join([codec.location, *codec.words]) if codec.location in PEERS else codec.location
-        given = {"data": data.folder, "split": self._splits(slm.data[0]), "codec": location}
-        given |= {"valid": valid.folder, "valid_split": self._splits(str(slm.valid))} if valid else {}
+        given = {"data": data.folder, "split": self._splits(slm.data[0], name), "codec": location}
+        given |= {"valid": valid.folder, "valid_split": self._splits(str(slm.valid), name)} if valid else {}
         key = [settings.deciding(chosen_only=True), data.result]
         line = ["train-slm", slm.train, *words, *flags(given)]
         return self._add("slms", name, line, slm, key, settings.loop.steps), codec
 
-    def _splits(self, corpus: str) -> Any:
-        return self._source(corpus).options.get("split")
+    def _splits(self, corpus: str, user: str) -> str | None:
+        """Their names in its token dataset, where a single split is called train."""
+        source = self._source(corpus)
+        source.check_split_is_chosen(user)
+        return source.split if source.has_several_splits else None
 
     def _evaluate(self, entry: Evaluation) -> list[Stage]:
         source, stages = self._source(entry.corpus), []
@@ -169,6 +149,8 @@ class Plan:
             codec = self._codec(name)
             add("codec", name, [f"--codec={codec.location}", *codec.words], codec.key)
         for name in chosen(entry.slms, self.recipe.slms):
+            if self.recipe.codecs.get(_named(self.recipe.slms, name, "speech LM").codec, True) is None:
+                continue  # It goes with its codec.
             model, codec = self._slm(name)
             add(
                 "slm",
@@ -186,16 +168,3 @@ def _named(entries: Mapping[str, T | None], name: str, kind: str) -> T:
         known = ", ".join(key for key, value in entries.items() if value) or "none"
         raise InputError(f"the recipe has no {kind} '{name}'. It has: {known}")
     return entry
-
-
-def _together(name: str, data: Sequence[Source]) -> dict[str, Any]:
-    """`train-codec` takes one list of splits, and one set of filters, for all its corpora."""
-    filters = [{key: value for key, value in source.options.items() if key != "split"} for source in data]
-    if any(each != filters[0] for each in filters):
-        raise InputError(f"{name}: the corpora in a codec's `data` need the same filters")
-    splits = [
-        word.removeprefix("--split=")
-        for source in data
-        for word in flags({"split": source.options.get("split")})
-    ]
-    return {**filters[0], "split": list(dict.fromkeys(splits)) or None}

@@ -1,12 +1,13 @@
 """What a recipe's file holds. An entry that is null is left out, so that an overlay can drop one."""
 
 from collections.abc import Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
-from qspt.core.config import Settings, load_preset
+from qspt.core.config import Settings, Values, build_settings, merge, parse_overrides, read_layers
 
 SHIPPED = Path(__file__).parent
 
@@ -70,17 +71,27 @@ class Evaluation(Step):
     audio: dict[Name, str] = {}  # Folders of files, by their system's name.
 
 
-def _short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str) else value)
-
-
 class Recipe(Settings):
-    corpora: dict[Name, Annotated[Corpus | None, _short_for("source")]]
-    codecs: dict[Name, Annotated[Codec | None, _short_for("use")]] = {}
+    corpora: dict[Name, Corpus | None]
+    codecs: dict[Name, Codec | None] = {}
     slms: dict[Name, Slm | None] = {}
     evaluations: dict[Name, Evaluation | None] = Field(min_length=1)
 
 
 def load_recipe(recipe: str, overrides: Sequence[str] = ()) -> Recipe:
     """As a preset is read: a shipped name, a file, or several joined by `+`."""
-    return load_preset(Recipe, SHIPPED, recipe, overrides, "recipe")
+
+    def join(base: Values, overlay: Values) -> Values:
+        return merge(_in_full(base), overlay)
+
+    values = reduce(join, [*read_layers(SHIPPED, recipe, "recipe", join), parse_overrides(overrides)])
+    return build_settings(Recipe, _in_full(values), f"recipe '{recipe}'")
+
+
+def _in_full(values: Values) -> Values:
+    """With each entry that is a bare string as the one key that it is short for."""
+    full = dict(values)
+    for section, key in (("corpora", "source"), ("codecs", "use")):
+        if isinstance(entries := values.get(section), dict):
+            full[section] = {name: {key: x} if isinstance(x, str) else x for name, x in entries.items()}
+    return full

@@ -12,7 +12,7 @@ from PIL import Image
 from qspt.codec import load_codec
 from qspt.data import open_corpus
 from qspt.eval.metrics.wer import Wer
-from qspt.eval.report import write_report
+from qspt.eval.report import escaping, write_report
 from qspt.eval.report.spectrogram import write_spectrogram
 from qspt.eval.tasks import evaluate_audio, evaluate_codec
 
@@ -181,6 +181,19 @@ def test_files_with_a_number_of_streams_stand_with_the_codecs(qspt, evaluated, t
     assert [files[key] for key in ("board", "bitrate", "rank")] == ["1", "900.0", "1"] and "stated" in files[
         "notes"
     ]
+
+
+def test_one_codecs_evaluations_with_other_metrics_are_one_row(evaluated, tones, scoring, tmp_path):
+    codec = load_codec("companding:Companding")
+    evaluate_codec(open_corpus(tones), codec, tmp_path / "more", scoring("wer", "stoi"), n_q=[4, 8])
+    _, headings, _, row = Page(write_report([evaluated, tmp_path / "more"], tmp_path / "report")).tables[0]
+    assert headings[-4:] == ["WER ↓", "PESQ-WB ↑", "STOI ↑", "SIM ↑"] and all(
+        "[" in cell for cell in row[-4:]
+    )
+
+
+def test_latex_gets_only_characters_that_pdflatex_has():
+    assert escaping.latex("é μ-law 語") == r"é $\mu$-law \ifdefined\Umathcode 語\else(U+8A9E)\fi{}"
 
 
 def test_the_papers_figures_stand_apart_in_every_format(evaluated, tmp_path):

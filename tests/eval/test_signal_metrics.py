@@ -90,6 +90,17 @@ def test_a_crash_or_a_nan_fails_one_clip_and_is_tried_again_next_time(plugins, t
     assert sum(len(file.read_text().splitlines()) for file in tmp_path.iterdir()) == 2
 
 
+def test_a_measure_of_the_wrong_form_fails_and_is_not_cached_but_numpys_numbers_serve(
+    plugins, tones, tmp_path
+):
+    from fragile import Fragile
+
+    clips, answers = [(next(iter(open_corpus(tones))), read_recording)], [0.5, [np.float32(0.5)]]
+    kind = type("Own", (Fragile,), {"in_worker": False, "measure": lambda *_: answers.pop(0)})
+    first, second = (score([kind], clips, tmp_path)[0]["fragile"] for _ in range(2))
+    assert "must return a list" in first.failure and (second.total, second.failure) == (0.5, None)
+
+
 @pytest.fixture(scope="module")
 def dnsmos():
     return METRICS["dnsmos"](Scoring())

@@ -8,9 +8,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
+import soundfile
 import yaml
 
+from qspt.core.errors import InputError
 from qspt.scripts import stages
 from qspt.scripts.recipes.plan import Plan
 from qspt.scripts.recipes.recipe import SHIPPED, load_recipe
@@ -114,9 +117,8 @@ def test_a_launched_stage_with_failures_goes_on_and_is_retried(qspt, recipe, cor
     status, _, error = qspt(
         "run", recipe, *words, f"evaluations.all.launch={launch}", "--out", tmp_path / "out"
     )
-    assert (
-        status == 3 and "some items failed" in error and systems(tmp_path / "out") == ["Ground truth", "mine"]
-    )
+    assert status == 3 and "1 failed" in error and systems(tmp_path / "out") == ["Ground truth", "mine"]
+    assert json.loads((tmp_path / "out/failures.jsonl").read_text())["id"] == "test1"
     assert qspt("run", recipe, *words, "--out", tmp_path / "out")[0] == 3
     shutil.copy(Path(corpora["test"]).with_name("test1.wav"), tmp_path / "files")
     assert qspt("run", recipe, *words, "--out", tmp_path / "out")[0] == 0 and ran == ["eval audio"] * 3
@@ -136,6 +138,9 @@ def test_a_launched_stage_with_failures_goes_on_and_is_retried(qspt, recipe, cor
         ("codecs={a: b, b: a}", "is made from itself"),
         ("codecs={../up: mimi}", "should match pattern"),
         ("codecs.z={train: tiny}", "`train` needs `data`"),
+        ("evaluations.more={corpus: test, audio: {mine: absent}}", "absent: no such folder"),
+        ("evaluations.more={corpus: test, slms: lm, options: {temperature: hot}}", "sampling: temperature"),
+        ("corpora.train.options.split=dev", "has no split 'dev'"),
         ("corpora.train=absent", "no such file"),
         ("slms.lm.launch=zero9", "one of multi-node, zero2"),
     ],
@@ -143,6 +148,43 @@ def test_a_launched_stage_with_failures_goes_on_and_is_retried(qspt, recipe, cor
 def test_a_fault_stops_a_recipe_before_any_stage(qspt, recipe, ran, tmp_path, word, message):
     status, _, error = qspt("run", recipe, word, "--out", tmp_path / "out")
     assert status == 2 and message in error and not ran
+
+
+def test_a_noisy_copy_is_another_corpus(recipe, corpora, tmp_path):
+    noisy = shutil.copytree(Path(corpora["test"]).parent, tmp_path / "noisy")
+    for path in noisy.glob("*.wav"):
+        wave, rate = soundfile.read(path)
+        soundfile.write(path, wave + np.random.default_rng(0).normal(0, 0.01, len(wave)), rate)
+    words = [f"corpora.noisy={noisy / 'manifest.jsonl'}", "slms.lm=null"]
+    recipe.write_text(
+        recipe.read_text()
+        .replace("  all:", "  all: &all")
+        .replace("slms:", "  noisy: {<<: *all, corpus: noisy}\nslms:")
+    )
+    assert len(Plan(load_recipe(str(recipe), words), tmp_path).stages) == 2
+
+
+def test_a_codec_trains_on_the_chosen_splits_once_and_on_no_others(recipe, corpora, tmp_path):
+    for copy in "ab":
+        for split, manifest in corpora.items():
+            shutil.copytree(
+                Path(manifest).parent, tmp_path / copy / split, ignore=shutil.ignore_patterns("*.jsonl")
+            )
+
+    def words(*sources):
+        entries = [
+            f"corpora.c{n}={{source: {tmp_path / s}, options: {{split: {split}}}}}"
+            for n, (s, split) in enumerate(sources)
+        ]
+        codec = f"codecs.ours={{train: tiny, data: [{', '.join(f'c{n}' for n in range(len(sources)))}]}}"
+        stages = Plan(load_recipe(str(recipe), [*entries, codec]), tmp_path).stages
+        return next(stage.words for stage in stages if stage.words[0] == "train-codec")[2:-1]
+
+    assert words(("a", "train"), ("a", "test")) == ("--split=train,test", f"--data={tmp_path / 'a'}")
+    with pytest.raises(InputError, match="would also choose 'test'"):
+        words(("a", "train"), ("b", "test"))
+    with pytest.raises(InputError, match="has several splits"):
+        words(("a", "null"))
 
 
 def test_the_papers_tables_share_four_codecs_and_launch_every_stage(tmp_path):
@@ -154,24 +196,30 @@ def test_the_papers_tables_share_four_codecs_and_launch_every_stage(tmp_path):
         4,
         15,
     ]
+    assert len(Plan(load_recipe("table2", ["codecs.flexicodec=null"]), tmp_path, True).evaluations) == 3
     assert all(stage.launch for stage in plan.stages)
     assert all(Path(stage.launch[1]).is_file() for stage in plan.stages if stage.words[0] == "train-slm")
 
 
 @pytest.fixture(scope="module")
-def shrunk(corpora, judging, tmp_path_factory):
-    """A shipped recipe with a small preset, the test corpora, no launcher, and a toy in each peer's place."""
+def shrunk(make_corpus, judging, tmp_path_factory):
+    """A shipped recipe with a small preset, small corpora, no launcher, and a toy in each peer's place."""
     folder = tmp_path_factory.mktemp("shrunk")
+
+    def small(corpus):
+        """A folder of manifests with the splits that the recipe names, and one that it must not use."""
+        source, split = folder / Path(corpus["source"]).name, corpus.get("options", {}).get("split")
+        for name in [*split.split(","), "unused"] if split else [source.name]:
+            make_corpus(source, [0.9, 1.0], prefix=f"{source.name}-{name}").rename(source / f"{name}.jsonl")
+        return {"source": str(source), "options": {"split": split}}
 
     def shrink(name, preset):
         values = load_recipe(name).model_dump(mode="json", exclude_defaults=True)
-        values["corpora"] = {
-            key: corpora["test" if key in ("dev", "test") else "train"] for key in values["corpora"]
-        }
+        values["corpora"] = {key: small(corpus) for key, corpus in values["corpora"].items()}
         for key, codec in values["codecs"].items():
             if "train" in codec:
                 overlays = codec["train"].split("+")[1:]
-                codec.update(train="+".join([str(preset), *overlays]), data=codec["data"][:1], launch=None)
+                codec.update(train="+".join([str(preset), *overlays]), launch=None)
                 codec["set"] = codec.get("set", {}) | {"loop": {"steps": 1, "valid_clips": 1}}
             elif codec["use"] == key:
                 values["codecs"][key] = "companding:Loudness"
