@@ -62,8 +62,17 @@ def agreement(job, plain, ours):
     return f"samples within {max(np.abs(a - b[: len(a)]).max() for a, b in pairs):.0e}"
 
 
-def compare(label, name, manifest, seconds, folder, tuned):
-    for job in ("encode", "decode"):
+def a_tenth(label, name, source, minutes, folder):
+    """A dump of a tenth of the corpus, to show how time and memory grow."""
+    choose(source, minutes / 10, folder / "tenth.jsonl")
+    seconds, peak = timed(
+        [*QSPT, "tokenize", folder / "tenth.jsonl", "--codec", name, "--out", folder / "tenth"]
+    )
+    print(f"{label} encode, a tenth of it: qspt {seconds:.0f} s ({peak:.1f} GB)", flush=True)
+
+
+def compare(label, name, manifest, seconds, folder, tuned, jobs):
+    for job in jobs:
         plain, ours, tokens = folder / f"plain-{job}", folder / job, folder / "encode"
         if job == "encode":
             source, words = manifest, ["tokenize", manifest, "--codec", name]
@@ -87,7 +96,9 @@ def main():
     parser.add_argument("--codec", nargs="+", default=["mimi", "paper"], help="mimi, paper or a folder")
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--tuned", action="store_true", help="also time the baseline with a tuned malloc")
+    parser.add_argument("--no-decode", action="store_true", help="time only the dump")
     args = parser.parse_args()
+    jobs = ["encode"] if args.no_decode else ["encode", "decode"]
     for label in args.codec:
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
@@ -97,7 +108,8 @@ def main():
             name = str(folder / "paper") if label == "paper" else label
             if label == "paper":
                 apart(save_paper_codec, name)
-            compare(label, name, folder / "manifest.jsonl", seconds, folder, args.tuned)
+            compare(label, name, folder / "manifest.jsonl", seconds, folder, args.tuned, jobs)
+            a_tenth(label, name, args.source, args.minutes, folder)
             plain, ours = (apart(one_clip, name, clip, plain) for plain in (True, False))
             print(f"{label}, one clip of 3 s: plain {plain}; qspt {ours}", flush=True)
 

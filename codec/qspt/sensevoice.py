@@ -3,11 +3,7 @@
 funasr's `AutoModel` is never used: it loads weights loosely, reseeds torch and can run a folder's code.
 """
 
-import io
-import logging
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import numpy as np
@@ -16,10 +12,10 @@ import yaml
 from torch import Tensor, nn
 
 from qspt.codec.qspt.filterbank import BANDS, STACK, WINDOW, stacked_filterbank
+from qspt.codec.qspt.funasr_parts import sensevoice_modules
 from qspt.codec.qspt.semantic import SemanticEncoder
 from qspt.codec.qspt.sequences import Padded
 from qspt.codec.qspt.weights import load_strictly, read_weights
-from qspt.core.errors import require
 from qspt.core.hub import model_file
 from qspt.data.audio import fit_length
 
@@ -48,9 +44,7 @@ class SenseVoice(SemanticEncoder):
 
     def __init__(self, shape: Mapping[str, Any] = PUBLISHED_SHAPE, cmvn_file: str | None = None) -> None:
         super().__init__()
-        with _contained_import():
-            classes = require("funasr.models.sense_voice.model", "sensevoice")
-            frontends = require("funasr.frontends.wav_frontend", "sensevoice")
+        classes, frontends = sensevoice_modules()
         self.width = shape["output_size"]
         self.embed = nn.Embedding(16, INPUT_SIZE)
         self.encoder = classes.SenseVoiceEncoderSmall(INPUT_SIZE, tp_blocks=0, **shape)
@@ -92,19 +86,6 @@ class SenseVoice(SemanticEncoder):
             output, _ = self.encoder(batch.values, batch.counts()[:, 0])
             features.update(zip(group, stacks.holding(output[:, len(prompt) :].to(prompt.dtype)).items()))
         return [features[n] for n in range(len(prepared))]
-
-
-@contextmanager
-def _contained_import() -> Iterator[None]:
-    """Importing funasr prints advice on ffmpeg, configures root logging and turns off all warnings."""
-    # `logging.basicConfig` does nothing while the root logger has a handler.
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        with redirect_stdout(io.StringIO()), warnings.catch_warnings():
-            yield
-    finally:
-        logging.root.removeHandler(placeholder)
 
 
 def _similar_lengths(lengths: list[int], ratio: float) -> Iterator[list[int]]:

@@ -96,7 +96,7 @@ def train_codec(
         origin = start_from(init, codec) if init else None
         updater, maker = build_updater(accelerator, codec, tokenizer, settings)
 
-        record = settings.deciding() | {"precision": precision}
+        record: dict[str, Any] = settings.deciding() | {"precision": precision}
         del record["text"]["tokenizer"]  # Like the frozen parts, it is known by its content.
         record |= {"model": {**codec.saved.model.without_locations(), "frozen": codec.saved.frozen_digest}}
         record |= {"tokenizer": tokenizer and tokenizer.digest()}

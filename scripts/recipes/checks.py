@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -19,7 +20,7 @@ from qspt.scripts.recipes.folders import Stage
 
 def check_stages(stages: Sequence[Stage], made_here: Collection[str]) -> None:
     """Load each judge and codec once. The first stage checks itself, and `made_here` don't exist yet."""
-    judges, codecs = {}, dict[tuple[str, ...], list[argparse.Namespace]]()
+    judges, codecs = dict[Any, None](), dict[tuple[str, ...], list[argparse.Namespace]]()
     for stage in stages[1:]:
         _, args = parse(stage.words)
         if stage.words[0] == "eval":

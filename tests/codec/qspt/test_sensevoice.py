@@ -10,7 +10,7 @@ import yaml
 from torch.testing import assert_close
 
 from qspt.codec.qspt.codec import build_parts
-from qspt.codec.qspt.sensevoice import SenseVoice
+from qspt.codec.qspt.funasr_parts import contained
 from qspt.core.errors import InputError
 
 SHAPE = {"output_size": 16, "attention_heads": 2, "linear_units": 24, "num_blocks": 3, "tp_blocks": 2}
@@ -34,8 +34,8 @@ def kaldi_cmvn(width):
 
 @pytest.fixture(scope="module")
 def funasr_model(shaken):
-    SenseVoice({"output_size": 4, "num_blocks": 1})  # Imports funasr without its side effects on later tests.
-    from funasr.models.sense_voice.model import SenseVoiceSmall
+    with contained():
+        from funasr.models.sense_voice.model import SenseVoiceSmall
 
     torch.manual_seed(0)
     return shaken(SenseVoiceSmall(**CONFIG, input_size=560, vocab_size=9)).eval()
@@ -166,11 +166,12 @@ def test_without_funasr_the_message_names_the_extra(on_folder, published, monkey
 
 def test_importing_funasr_leaves_output_logging_and_warnings_alone(published):
     program = f"""
-import logging, warnings
+import logging, sys, warnings
 from qspt.codec.qspt.sensevoice import SenseVoice
 filters = list(warnings.filters)
 SenseVoice.from_pretrained({str(published)!r})
 assert (logging.root.handlers, logging.root.level, warnings.filters) == ([], logging.WARNING, filters)
+assert not [name for name in sys.modules if name.startswith("funasr")]
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
