@@ -6,6 +6,7 @@
 Each arm runs in its own process. Its first step is timed apart, because it may compile. `grouped` sorts all
 timed samples by length, which is the best that Trainer's grouping can do. `kernels` also gets qspt's kernels,
 allocator settings and, on a GPU, compiled layers. `plain+kernels` gets those without the grouping.
+"Arithmetic" is an arm's products over those that the loss needs, which is about the most that can be saved.
 """
 
 import json
@@ -46,11 +47,14 @@ def now():
     return time.perf_counter()
 
 
+def linear_weights(lm):
+    return sum(layer.weight.numel() for layer in lm.modules() if isinstance(layer, torch.nn.Linear))
+
+
 def useful_flops(network, samples):
     """Six for each weight of the layers at each real position, and of each head at its own targets."""
     heads = [network.lm.get_output_embeddings(), *network.audio_heads]
-    linear = (layer for layer in network.lm.modules() if isinstance(layer, torch.nn.Linear))
-    layers = sum(layer.weight.numel() for layer in linear if layer is not heads[0])
+    layers = linear_weights(network.lm) - heads[0].weight.numel()
     scored = sum(head.weight.numel() * int(count) for head, count in zip(heads, count_targets(samples)))
     return 6 * (layers * sum(len(sample.inputs) for sample in samples) + scored)
 
@@ -122,7 +126,9 @@ def run_trainer(args, settings, random_init, data, folder):
         else nullcontext()
     ):
         InOrder(model, arguments, collate, first + timed, callbacks=[Clock()]).train()
-    return {"times": times}
+    passes = (timed[start : start + size] for start in range(0, len(timed), size))
+    positions = sum(len(group) * max(len(sample.inputs) for sample in group) for group in passes)
+    return {"times": times, "flops": 6 * linear_weights(model.lm) * positions}
 
 
 def run_arm(args):
@@ -143,17 +149,17 @@ def report(results):
     def seconds(result):
         return result["times"][-1] - result["times"][1]
 
-    print(
-        "| Arm | Samples/s | qspt is | First step | Peak memory | Useful TFLOP/s |\n|---|---|---|---|---|---|"
-    )
+    print("| Arm | Samples/s | qspt is | Arithmetic | First step | Peak memory | Useful TFLOP/s |")
+    print("|---" * 7 + "|")
     ours = results.get("qspt")
     for arm, result in results.items():
         first, taken = result["times"][1] - result["times"][0], seconds(result)
-        ratio, rate = (
-            (f"{taken / seconds(ours):.2f}x", f"{ours['flops'] / taken / 1e12:.3g}") if ours else ("", "")
-        )
+        ratio = work = rate = ""
+        if ours:
+            ratio, work = f"{taken / seconds(ours):.2f}x", f"{result['flops'] / ours['flops']:.2f}x"
+            rate = f"{ours['flops'] / taken / 1e12:.3g}"
         print(
-            f"| {arm} | {result['samples'] / taken:.3g} | {ratio} | {first:.0f} s "
+            f"| {arm} | {result['samples'] / taken:.3g} | {ratio} | {work} | {first:.0f} s "
             f"| {result['peak'] / 1e9:.1f} GB | {rate} |"
         )
 

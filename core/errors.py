@@ -1,6 +1,8 @@
 """The errors that reach users as one message, with no traceback."""
 
 import importlib
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
@@ -44,9 +46,9 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise InputError(
-            f"can't import {module} ({first_line(error)}). In a checkout, run: pip install '.[{extra}]'"
-        ) from error
+        # This interpreter has qspt already, so pip fetches only the extra's packages.
+        command = shlex.join([sys.executable, "-m", "pip", "install", f"qspt[{extra}]"])
+        raise InputError(f"can't import {module} ({first_line(error)}). Run: {command}") from error
 
 
 @contextmanager

@@ -26,14 +26,10 @@ Pair = tuple[int, int]
 ConvolutionShape = tuple[Pair, Pair, Pair, bool, Pair]
 
 
-def runs_on_onednn(x: Tensor) -> bool:
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+def runs_on_onednn(x: Tensor, *, or_bfloat16: bool = False) -> bool:
+    native = x.dtype == torch.float32 or (or_bfloat16 and HAS_BFLOAT16 and x.dtype == torch.bfloat16)
+    plain = x.is_cpu and native and not torch.is_autocast_enabled("cpu")
     return AVAILABLE and plain and bool(torch.backends.mkldnn.enabled)
-
-
-def _native_bfloat16(x: Tensor) -> bool:
-    suits = x.is_cpu and x.dtype == torch.bfloat16 and not torch.is_autocast_enabled("cpu")
-    return HAS_BFLOAT16 and suits and bool(torch.backends.mkldnn.enabled)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -50,7 +46,7 @@ _uses: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
 
 def inferring(layer: nn.Module, x: Tensor) -> bool:
     """Whether `layer` may use a prepared weight. If not, it may be in training, so that one is dropped."""
-    if torch.is_inference_mode_enabled() and (runs_on_onednn(x) or _native_bfloat16(x)):
+    if torch.is_inference_mode_enabled() and runs_on_onednn(x, or_bfloat16=True):
         return True
     _prepared.pop(layer, None)
     return False

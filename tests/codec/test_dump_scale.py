@@ -5,7 +5,6 @@ import itertools
 import json
 import os
 import runpy
-import socket
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ import datasets
 import numpy as np
 import pytest
 import soundfile
+from launching import launch_two
 
 from qspt.codec import batches, load_codec
 from qspt.codec.dump import Worker, dump_tokens, layout, saving
@@ -168,14 +168,9 @@ def test_a_second_job_on_the_same_rows_is_refused(dump, toy, out, whole):
 
 
 def test_accelerate_spreads_a_dump_over_two_processes(manifest, out, whole, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
-    command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port]
-    command += [HERE.parents[1] / "scripts/dump_tokens.py", manifest, "--codec", "toy_codec:Paired"]
-    env = {**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": str(HERE), "TOY_OUT": str(tmp_path)}
-    subprocess.run([*map(str, command), "--out", out], env=env, check=True, timeout=300)
+    words = [manifest, "--codec", "toy_codec:Paired", "--out", out]
+    done = launch_two("dump_tokens.py", *words, PYTHONPATH=HERE, TOY_OUT=tmp_path)
+    assert done.returncode == 0, done.stderr
     assert codes(out) == codes(tmp_path / "whole")
 
 

@@ -31,5 +31,5 @@ def test_a_model_that_cannot_load_is_named_with_its_option(tmp_path):
 
 
 def test_a_missing_library_names_its_extra():
-    with pytest.raises(InputError, match=r"pip install '\.\[speaker\]'"):
+    with pytest.raises(InputError, match=r"pip install 'qspt\[speaker\]'"):
         require("qspt.no_such_library", "speaker")

@@ -3,7 +3,6 @@ import os
 import shlex
 import shutil
 import signal
-import socket
 import subprocess
 import time
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import pytest
 import soundfile
 import yaml
+from launching import two_processes
 
 from qspt.core.errors import InputError
 from qspt.scripts import stages
@@ -108,9 +108,7 @@ def test_a_dry_run_writes_nothing_and_prints_commands_that_do_the_work(qspt, rec
 
 
 def test_a_launched_stage_with_failures_goes_on_and_is_retried(qspt, recipe, corpora, ran, tmp_path):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        launch = f"--multi_gpu --num_processes 2 --main_process_port {free.getsockname()[1]}"
+    launch = " ".join(two_processes())
     (tmp_path / "files").mkdir()
     shutil.copy(Path(corpora["test"]).with_name("test0.wav"), tmp_path / "files")
     words = [f"evaluations.all.audio.mine={tmp_path / 'files'}", "evaluations.all.options.metrics=stoi"]

@@ -1,6 +1,5 @@
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from launching import free_port
 from safetensors.torch import load_file
 
 from qspt.codec import Codec, Tokens
@@ -208,17 +208,7 @@ def assert_same_run(metrics):
 
 
 @pytest.fixture(scope="session")
-def free_port():
-    def find():
-        with socket.socket() as free:
-            free.bind(("127.0.0.1", 0))
-            return free.getsockname()[1]
-
-    return find
-
-
-@pytest.fixture(scope="session")
-def launch(free_port):
+def launch():
     """`accelerate launch scripts/train_slm.py`, with a shipped config's name or a list of options."""
 
     def run(config, *words, processes=2, port=None, rank=0, wait=True):

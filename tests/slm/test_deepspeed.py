@@ -9,6 +9,7 @@ from contextlib import suppress
 import psutil
 import pytest
 import torch
+from launching import free_port
 from safetensors.torch import load_file
 
 from qspt.core.checkpoint import saved_checkpoints
@@ -81,7 +82,7 @@ def test_two_processes_make_one_processes_updates(
 
 @pytest.mark.parametrize("config", ["zero2", "zero3"])
 def test_resume_after_sigkill_in_a_later_epoch_is_exact(
-    launch, make_tokens, qwen_checkpoint, free_port, tmp_path, config
+    launch, make_tokens, qwen_checkpoint, tmp_path, config
 ):
     # Four of five rows a step, so every checkpoint lies within an epoch after the first.
     data = make_tokens(tmp_path / "tokens", ["one", "two one", "three", "four five", "six"])

@@ -160,7 +160,7 @@ def test_code_in_a_checkpoint_does_not_run(on_folder, published, tmp_path):
 
 def test_without_funasr_the_message_names_the_extra(on_folder, published, monkeypatch):
     monkeypatch.setitem(sys.modules, "funasr.models.sense_voice.model", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[sensevoice\]'"):
+    with pytest.raises(InputError, match=r"pip install 'qspt\[sensevoice\]'"):
         build_parts(on_folder(published).model, None)
 
 

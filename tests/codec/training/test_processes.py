@@ -1,29 +1,11 @@
-import os
 import shutil
-import socket
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
+from launching import launch_two
 
 from qspt.codec.training import trainer
 from qspt.codec.training.batches import training_batches
-
-SCRIPT = Path(__file__).parents[3] / "scripts" / "train_codec.py"
-
-
-def launch_two(*words):
-    with socket.socket() as free:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-    command = [sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes", 2]
-    command += ["--main_process_ip", "127.0.0.1", "--main_process_port", port, SCRIPT, *words]
-    environment = {**os.environ, "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(
-        list(map(str, command)), env=environment, capture_output=True, text=True, timeout=300
-    )
 
 
 def test_two_processes_match_one_that_gets_both_batches(
@@ -33,7 +15,7 @@ def test_two_processes_match_one_that_gets_both_batches(
     gone = {"id": "gone", "audio_filepath": "gone.wav", "text": "one", "duration": 1.2}
     data = write_rows(tmp_path / "data.jsonl", [*speech_rows, gone])
     words = ["--valid", held_out, "--steps", 3, "loop.save_every=2"]
-    done = launch_two(micro, "--data", data, "--out", tmp_path / "two", *words)
+    done = launch_two("train_codec.py", micro, "--data", data, "--out", tmp_path / "two", *words)
     assert done.stdout == "" and "1 failed; see" in done.stderr, done.stderr
     assert [row["id"] for row in read_rows(tmp_path / "two" / "failures.jsonl")] == ["gone"]
     assert (tmp_path / "two" / "checkpoints" / "step-00000003" / "random_states_1.pkl").exists()
@@ -65,7 +47,7 @@ def test_two_processes_match_one_that_gets_both_batches(
 
     # Two processes resume their own checkpoint exactly, and one process can take it over.
     shutil.rmtree(tmp_path / "two" / "checkpoints" / "step-00000003")
-    done = launch_two(micro, "--data", data, "--out", tmp_path / "two", "--steps", 3)
+    done = launch_two("train_codec.py", micro, "--data", data, "--out", tmp_path / "two", "--steps", 3)
     assert "Resuming after step 2" in done.stderr, done.stderr
     torch.testing.assert_close(checkpoint(tmp_path / "two"), two, rtol=0, atol=0)
     status, _, err = train(tmp_path / "two", "--steps", 4, data=[data])
@@ -76,7 +58,7 @@ def test_two_processes_fill_one_cache_and_weigh_the_latent_loss_alike(
     micro_mini, speech_rows, write_rows, metrics, tmp_path
 ):
     data = write_rows(tmp_path / "data.jsonl", speech_rows[:3])
-    done = launch_two(micro_mini, "--data", data, "--out", tmp_path / "run", "--steps", 2)
+    done = launch_two("train_codec.py", micro_mini, "--data", data, "--out", tmp_path / "run", "--steps", 2)
     assert done.returncode == 0, done.stderr
     assert len(list((tmp_path / "run" / ".features").glob("*/*"))) == 6
     # An untrained model gives the mean. A process that had missed the statistics would be far from 1.
@@ -85,7 +67,7 @@ def test_two_processes_fill_one_cache_and_weigh_the_latent_loss_alike(
 
 
 def test_bad_input_that_one_process_finds_ends_both_with_its_message(micro, speech, tmp_path):
-    done = launch_two(micro, "--data", speech, "--valid", speech, "--out", tmp_path)
+    done = launch_two("train_codec.py", micro, "--data", speech, "--valid", speech, "--out", tmp_path)
     assert done.returncode != 0
     assert "qspt: 'clip0' is in both the training and the validation data" in done.stderr
     assert "[rank1]: Traceback" not in done.stderr and "[rank0]: Traceback" not in done.stderr
