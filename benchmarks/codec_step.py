@@ -8,19 +8,18 @@ have one shape, as in a real run. The first step is timed apart, because it comp
 
 import argparse
 import json
-import os
 import resource
-import subprocess
 import sys
 import time
 from itertools import islice
 
 import numpy as np
+from measuring import TUNED_MALLOC, each_arm
 
 # name: (preset, environment)
 ARMS = {
     "plain": ("paper", {}),
-    "plain, tuned malloc": ("paper", {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "64000000000"}),
+    "plain, tuned malloc": ("paper", TUNED_MALLOC),
     "qspt": ("paper", {}),
     "qspt, short crops": ("paper+short-crops", {}),
 }
@@ -131,15 +130,7 @@ def main():
     args = parser.parse_args()
     if args.arm:
         return run_arm(args)
-    results = {}
-    for arm, (_, environment) in ARMS.items():
-        command = [sys.executable, *sys.argv, "--arm", arm]
-        done = subprocess.run(command, env=os.environ | environment, stdout=subprocess.PIPE)
-        if done.returncode:
-            print(f"{arm}: ended with status {done.returncode} (-9 is usually lack of memory)")
-        else:
-            results[arm] = json.loads(done.stdout.splitlines()[-1])
-    report(results)
+    report(each_arm({arm: environment for arm, (_, environment) in ARMS.items()}))
 
 
 if __name__ == "__main__":

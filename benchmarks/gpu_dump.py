@@ -14,8 +14,8 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from measuring import QSPT, timed
-from tokens import apart, save_paper_codec
+from inputs import save_random_codec
+from measuring import QSPT, apart, timed
 
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
@@ -61,7 +61,7 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         folder, exact = Path(temporary), None
-        apart(save_paper_codec, name := str(folder / "paper"))
+        apart(save_random_codec, name := str(folder / "paper"))
         short = listed(args.source, args.baseline_hours, folder / "short.jsonl")
         for precision, hours in (("fp32", args.hours / 3), ("bf16", args.hours)):
             long = listed(args.source, hours, folder / "long.jsonl")

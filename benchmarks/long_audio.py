@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import torch
-from measuring import QSPT, timed
-from tokens import apart, save_paper_codec
+from inputs import save_random_codec
+from measuring import QSPT, apart, timed
 
 from qspt.codec.training.spectra import LogMel
 from qspt.data import open_corpus, read_audio
@@ -60,7 +60,7 @@ def main():
         minutes = write_long(args.source, args.minutes, folder / "long.flac")
         (folder / "long.jsonl").write_text(json.dumps({"id": "long", "audio_filepath": "long.flac"}))
         if name == "paper":
-            apart(save_paper_codec, name := str(folder / "paper"))
+            apart(save_random_codec, name := str(folder / "paper"))
         for words in (
             ["tokenize", folder / "long.jsonl", "--codec", name, "--out", folder / "tokens"],
             ["decode", folder / "tokens", "--out", folder / "waves"],

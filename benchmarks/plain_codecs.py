@@ -1,4 +1,4 @@
-"""The baseline for `tokens.py`: stock modules, one file at a time, as a researcher's own script would do it.
+"""The baseline for dumps and decoding: stock modules, one file at a time, as a researcher's script has it.
 
     python benchmarks/plain_codecs.py encode CODEC MANIFEST OUT [PRECISION]
     python benchmarks/plain_codecs.py decode CODEC CODES OUT

@@ -1,4 +1,4 @@
-"""The baseline of `evaluation.py`: a sequential loop over the libraries that define the metrics.
+"""The baseline for evaluation: a sequential loop over the libraries that define the metrics.
 
     python benchmarks/plain_metrics.py MANIFEST FOLDER JUDGE OUT
 

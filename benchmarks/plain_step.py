@@ -1,4 +1,6 @@
-"""The baseline for `codec_step.py`: a plain eager training step, as codec repositories write it.
+"""The baseline for codec training: a plain eager step, as codec repositories write it.
+
+    python benchmarks/plain_step.py WORDS   # `qspt train-codec WORDS` with this step, and with no export
 
 It runs all 70 SenseVoice layers, transformers' DAC modules and stock convolutions on a padded batch, and
 calls the discriminators on real and fake speech in each half of the step with their weights live. Masks
@@ -6,6 +8,7 @@ are applied only if the batch has padding. The parts at 6.25 Hz, a twentieth of 
 """
 
 import math
+import sys
 from copy import deepcopy
 from types import SimpleNamespace
 
@@ -234,3 +237,20 @@ class PlainStep:
         self.optimizers[self.generator].param_groups[0]["lr"] = self.settings.optimizer.generator_lr(step)
         values["generator_gradient"] = self._descend(total, self.generator)
         return values | {name: mean.item() for name, mean in {**means, "loss": total}.items()}
+
+
+def main(words):
+    from qspt.codec.training.trainer import CodecTrainer
+    from qspt.scripts import cli
+
+    def train_step(trainer, step):
+        if step == 1:
+            trainer.plain = PlainStep(trainer.updater)
+        return trainer.plain(trainer._next_batch(), step)
+
+    CodecTrainer.train_step, CodecTrainer.export = train_step, lambda *_: None
+    return cli.main(["train-codec", *words, "loop.fast_kernels=false"])
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

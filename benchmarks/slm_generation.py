@@ -17,19 +17,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from plain_slm import generate_batch
-from slm_data import paper_settings, parser_for, token_dataset
+from slm_data import endless_network, parser_for, token_dataset
 
 from qspt.core.compiling import fast_kernels
-from qspt.core.device import default_device
 from qspt.core.onednn import use_onednn
 from qspt.data.text import normalize_text
 from qspt.slm import Sampling
-from qspt.slm.backbone import build_backbone
-from qspt.slm.examples import transcripts
 from qspt.slm.generation import Request, generate_speech, generate_text
 from qspt.slm.kernels import lean_kernels
-from qspt.slm.layout import Layout
-from qspt.slm.network import SpeechNetwork
 
 ARMS = ("plain", "sorted", "plain+kernels", "kernels", "qspt")
 GPU = torch.cuda.is_available()
@@ -37,21 +32,9 @@ GPU = torch.cuda.is_available()
 
 def build(args, folder):
     """The network, and each task's requests."""
-    data, (settings, random_init) = (
-        token_dataset(args.source, folder / "tokens"),
-        paper_settings(args.lm, folder),
-    )
-    dtype = torch.bfloat16 if GPU else torch.float32
-    torch.manual_seed(0)
-    with default_device():
-        lm, tokenizer = build_backbone(settings, transcripts(data, "lower"), random_init, dtype)
-        layout = Layout(codebook_sizes=data.codebook_sizes, text_end=sys.maxsize)
-        network = SpeechNetwork(lm, layout).eval()
-    network.init_speech_weights()
-    for head in network.audio_heads:
-        head.reset_parameters()
-    network.audio_heads[0].bias.data[layout.speech_end] = -1e4
-    network.cast(dtype)
+    data = token_dataset(args.source, folder / "tokens")
+    network, tokenizer = endless_network(args.lm, data, torch.bfloat16 if GPU else torch.float32)
+    layout = network.layout
     rows = list(data)
     rows = [rows[n] for n in np.random.default_rng(0).permutation(len(rows))[: args.rows]]
     pairs = list(
@@ -89,9 +72,8 @@ def main():
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         network, tasks = build(args, Path(temporary))
-    torch.backends.cuda.enable_cudnn_sdp(
-        False
-    )  # It plans for each new length, which would slow the baseline.
+    # It plans for each new length, which would slow the baseline.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     print("| Arm | Warm-up | ASR | TTS | Both | Rows equal to the first arm's |\n|---|---|---|---|---|---|")
     first = None
     for arm in sorted(args.arms, key=ARMS.index):

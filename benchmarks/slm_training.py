@@ -12,8 +12,6 @@ allocator settings and, on a GPU, compiled layers. `plain+kernels` gets those wi
 import json
 import os
 import resource
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import nullcontext
@@ -22,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from measuring import each_arm
 from plain_slm import ExtendedLM, collate
 from slm_data import paper_settings, parser_for, token_dataset
 
@@ -112,9 +111,8 @@ def run_trainer(args, settings, random_init, data, folder):
         remove_unused_columns=False,
         disable_tqdm=True,
     )
-    torch.backends.cuda.enable_cudnn_sdp(
-        False
-    )  # It plans for each new length, which would slow the baseline.
+    # It plans for each new length, which would slow the baseline.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if "kernels" in args.arm and not GPU:
         use_onednn(model)
         keep_freed_memory()
@@ -178,14 +176,7 @@ def main():
     args = parser.parse_intermixed_args()
     if args.arm:
         return run_arm(args)
-    results = {}
-    for arm in args.arms:
-        done = subprocess.run([sys.executable, *sys.argv, "--arm", arm], stdout=subprocess.PIPE)
-        if done.returncode:
-            print(f"{arm}: ended with status {done.returncode}")
-        else:
-            results[arm] = json.loads(done.stdout.splitlines()[-1])
-    report(results)
+    report(each_arm({arm: {} for arm in args.arms}))
 
 
 if __name__ == "__main__":
