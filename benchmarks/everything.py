@@ -2,7 +2,7 @@
 
     python benchmarks/everything.py SOURCE [--features NAME...] [--through python command accelerate]
 
-Each arm is a whole process with an empty score cache. Rows are printed as they are measured.
+Each arm is a whole command, with empty score and compiler caches. Its peak memory is its largest process's.
 """
 
 import argparse
@@ -27,17 +27,19 @@ def commands(job, options):
         arms["baseline, tuned malloc"] = job.baseline, TUNED_MALLOC
     ways = {"python": [*script("from_python"), *job.python], "command": [*QSPT, *job.words]}
     if job.processes:
-        ways["accelerate"] = [*launched(options.processes or job.processes), *job.words]
+        ways["accelerate"] = [*launched(min(options.processes, job.processes)), *job.words]
     return arms | {way: (command, {}) for way, command in ways.items() if way in options.through}
 
 
 def run(command, environment, folder):
     folder.mkdir(parents=True)
+    environment = {**environment, "TORCHINDUCTOR_CACHE_DIR": str(folder / "compiled")}
     with (folder / "printed").open("w") as printed, (folder / "log").open("w") as log:
         try:
             return timed(command, environment, cwd=folder, stdout=printed, stderr=log)
-        except subprocess.CalledProcessError as error:
-            sys.exit(f"{(folder / 'log').read_text()[-3000:]}\n{error}")
+        except subprocess.CalledProcessError:
+            print((folder / "log").read_text()[-3000:], file=sys.stderr)
+            raise
 
 
 def measure(job, options, folder):
@@ -49,7 +51,12 @@ def measure(job, options, folder):
     }
 
 
-def rows(feature, sizes, results):
+def rows(feature, inputs):
+    sizes, results = [], []
+    for share in SHARES:
+        job = FEATURES[feature](inputs, share * inputs.options.scale)
+        sizes.append(job.size)
+        results.append(measure(job, inputs.options, inputs.folder / "runs" / feature / str(share)))
     for arm in results[0]:
         (small, _), (large, agreement) = (result[arm] for result in results)
         cells = [
@@ -72,7 +79,7 @@ def main():
     parser.add_argument("--scale", type=float, default=1, help="multiplies every input's size")
     parser.add_argument("--seed", type=int, default=0, help="chooses the files")
     parser.add_argument("--tuned", action="store_true", help="also time each baseline with a tuned malloc")
-    parser.add_argument("--processes", type=int, help="for accelerate (default: the cores; 1 for training)")
+    parser.add_argument("--processes", type=int, choices=[1, 2], default=2, help="1 for a single GPU")
     parser.add_argument("--preset", default="paper", help="Q-SPT's size; its weights are random")
     parser.add_argument("--lm", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--asr-judge", default="facebook/wav2vec2-base-960h", help="a CTC model")
@@ -86,16 +93,16 @@ def main():
     show(HEADER)
     show(["---"] * len(HEADER))
     with tempfile.TemporaryDirectory() as temporary:
-        inputs = Inputs(options, Path(temporary))
+        inputs, status = Inputs(options, Path(temporary)), 0
         for feature in features:
-            sizes, results = [], []
-            for share in SHARES:
-                job = FEATURES[feature](inputs, share * options.scale)
-                sizes.append(job.size)
-                results.append(measure(job, options, Path(temporary, feature, str(share))))
-            for row in rows(feature, sizes, results):
-                show(row)
+            try:
+                for row in rows(feature, inputs):
+                    show(row)
+            except subprocess.CalledProcessError as error:
+                show([feature, f"An arm ended with status {error.returncode} (-9 is usually lack of memory)"])
+                status = 1
+    return status
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -11,16 +11,17 @@ import numpy as np
 import soundfile
 
 from qspt.data.token_dataset import TokenDataset
-from qspt.eval.processes import own_cores
 from qspt.eval.results import read_results
 
 OUT = "out"  # Each arm runs in a folder of its own, where `printed` holds its standard output.
+SHARING = 2  # Processes for a job that they can share out.
 VERSA_CONFIG = [
     {"name": "pesq"},
     {"name": "stoi"},
     {"name": "pseudo_mos", "predictor_types": ["dnsmos"], "predictor_args": {"dnsmos": {"fs": 16_000}}},
 ]
-VERSA_NAMES = {"pesq_wb": "pesq", "stoi": "stoi", "dnsmos": "dns_overall"}
+# Its DNSMOS has other values, since it normalises the level and skips some windows.
+VERSA_NAMES = {"pesq_wb": "pesq", "stoi": "stoi"}
 
 
 class Job(NamedTuple):
@@ -41,7 +42,7 @@ def _length(rows):
 
 
 def _wave_difference(pairs):
-    waves = [[soundfile.read(path)[0] for path in pair] for pair in pairs]
+    waves = ([soundfile.read(path)[0] for path in pair] for pair in pairs)
     return f"samples within {max(np.abs(ours - plain[: len(ours)]).max() for plain, ours in waves):.0e}"
 
 
@@ -59,7 +60,7 @@ def dump(name, inputs, share):
         ["tokenize", manifest, "--codec", codec, "--out", OUT],
         ["dump", manifest, codec, OUT],
         agreement,
-        own_cores(),
+        SHARING,
     )
 
 
@@ -91,7 +92,7 @@ def _evaluation(inputs, minutes, metrics, baseline, read):
     options = ["--metrics", metrics, "--asr-judge", judge, "--cache", f"{OUT}-cache", "--out", OUT]
     words = ["eval", "audio", manifest, "--audio", audio, *options]
     python = ["evaluate", manifest, audio, metrics, judge, OUT]
-    return Job(_length(rows), baseline, words, python, agreement, own_cores())
+    return Job(_length(rows), baseline, words, python, agreement, SHARING)
 
 
 def evaluation(inputs, share):
@@ -127,7 +128,7 @@ def versa(inputs, share):
         baseline += [f"--{option}", listed]
     (config := inputs.folder / "versa.yaml").write_text(json.dumps(VERSA_CONFIG))
     baseline += ["--score_config", config, "--io", "soundfile", "--verbose", 0, "--output_file", OUT]
-    return _evaluation(inputs, minutes, ",".join(VERSA_NAMES), baseline, read)
+    return _evaluation(inputs, minutes, "pesq_wb,stoi,dnsmos", baseline, read)
 
 
 def codec_training(inputs, share):
@@ -147,16 +148,9 @@ def codec_training(inputs, share):
 
 def slm_training(inputs, share):
     """Trainer writes no checkpoint or export here, and its passes have other samples, so losses differ."""
-    steps, tokens, source = max(1, round(10 * share)), inputs.random_tokens(), inputs.options.source
+    steps, tokens = max(1, round(10 * share)), inputs.random_tokens()
     changes = [f"lm={inputs.options.lm}", "batch_size=32", "micro_batch_size=4", "precision=auto"]
-    baseline = [
-        *script("slm_training"),
-        Path(source).resolve(),
-        "--arm",
-        "plain+kernels",
-        "--steps",
-        steps - 1,
-    ]
+    baseline = [*script("slm_training"), tokens, "--tokens", "--arm", "kernels", "--steps", steps - 1]
     return Job(
         f"{steps} steps",
         [*baseline, "--lm", inputs.options.lm, *changes[1:]],

@@ -10,6 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import NamedTuple
 
+from qspt.eval.processes import own_cores
+
 QSPT = [sys.executable, "-m", "qspt.scripts"]
 TUNED_MALLOC = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "64000000000"}
 
@@ -31,7 +33,12 @@ def timed(command, environment=None, **options):
 
 def launched(processes):
     """`qspt` under `accelerate launch`, on this machine."""
-    options = ["--num_processes", processes]
+    options = [
+        "--num_processes",
+        processes,
+        "--num_cpu_threads_per_process",
+        max(1, own_cores() // processes),
+    ]
     if processes > 1:
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))

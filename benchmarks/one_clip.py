@@ -21,6 +21,7 @@ def one_clip(name, path, plain):
     from qspt.codec import load_codec
 
     codec = plain_codecs.load(name) if plain else load_codec(name)
+    getattr(codec, "frontend", None)  # The baseline builds it at its first use.
     wave, times = plain_codecs.read(path, codec.sample_rate), []
     for _ in range(6):
         start = time.perf_counter()

@@ -9,6 +9,7 @@ DAC with the weight norm folded in. Its parts at 6.25 Hz are qspt's own, with no
 
 import json
 import sys
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +26,9 @@ class PlainMimi:
 
         self.model, self.device = MimiModel.from_pretrained("kyutai/mimi").to(device).eval(), device
 
-    def encode(self, wave):
+    def encode(self, wave, n_q=8):
         wave = torch.tensor(wave, device=self.device)[None, None]
-        return self.model.encode(wave, num_quantizers=8).audio_codes[0].cpu().numpy()
+        return self.model.encode(wave, num_quantizers=n_q).audio_codes[0].cpu().numpy()
 
     def decode(self, codes):
         return (
@@ -39,7 +40,6 @@ class PlainQspt:
     sample_rate = 16_000
 
     def __init__(self, folder, device, precision):
-        from funasr.frontends.wav_frontend import WavFrontend
         from plain_step import PlainDac
         from safetensors.torch import load_file
         from torch.nn.utils import parametrize
@@ -56,8 +56,16 @@ class PlainQspt:
             if parametrize.is_parametrized(layer):
                 parametrize.remove_parametrizations(layer, "weight")
         model.to(device).eval()
-        self.encoder, self.frontend = encoder, WavFrontend(lfr_m=7, lfr_n=6, dither=0.0)
-        self.frontend.cmvn, self.codec.encoder_output = encoder.cmvn.cpu(), self.sensevoice
+        self.encoder, self.codec.encoder_output = encoder, self.sensevoice
+
+    @cached_property
+    def frontend(self):
+        """Decoding does without this slow import."""
+        from funasr.frontends.wav_frontend import WavFrontend
+
+        frontend = WavFrontend(lfr_m=7, lfr_n=6, dither=0.0)
+        frontend.cmvn = self.encoder.cmvn.cpu()
+        return frontend
 
     def sensevoice(self, waves):
         prompt = self.encoder.embed.weight[[0, 1, 2, 15]]

@@ -3,7 +3,7 @@
     python benchmarks/plain_generation.py transcribe MODEL AUDIO...
     python benchmarks/plain_generation.py speak MODEL TEXT OUT
 
-Loading the LM and building its prompts are qspt's.
+The loop is sorted by length. Its kernels, its prompts and the loading of the LM are qspt's.
 """
 
 import sys
@@ -13,31 +13,35 @@ import numpy as np
 import plain_codecs
 import soundfile
 import torch
-from plain_slm import generate_batch
+from plain_slm import generate_all
 
 from qspt.core.device import default_device
+from qspt.core.onednn import use_onednn
 from qspt.data.tokens import Tokens
 from qspt.slm.folder import load_parts, read_config
 from qspt.slm.token_model import TokenModel
 
 
 def generate(model, requests, speech):
-    batches = (requests[at : at + model.batch_size] for at in range(0, len(requests), model.batch_size))
-    return [row for batch in batches for row in generate_batch(model.network, batch, speech)]
+    use_onednn(model.network)
+    return generate_all(model.network, requests, speech, model.batch_size, by_length=True, kernels=True)
 
 
 @torch.inference_mode()
-def main(job, folder, *given):
-    model = TokenModel(load_parts(Path(folder), read_config(folder), default_device()))
-    codec = plain_codecs.load("mimi")
+def run(job, model, codec, given):
     if job == "transcribe":
-        tokens = [Tokens(codec.encode(plain_codecs.read(path, codec.sample_rate))[:1]) for path in given]
+        tokens = [Tokens(codec.encode(plain_codecs.read(path, codec.sample_rate), 1)) for path in given]
         for row in generate(model, [next(model._text_requests(item)) for item in tokens], speech=False):
             print(model.tokenizer.decode(row.tolist()))
     else:
         text, out = given
         codes = np.hstack(generate(model, model._speech_requests(text, None), speech=True))
         soundfile.write(out, codec.decode(codes).clip(-1, 1), codec.sample_rate)
+
+
+def main(job, folder, *given):
+    model = TokenModel(load_parts(Path(folder), read_config(folder), default_device()))
+    run(job, model, plain_codecs.load("mimi"), given)
 
 
 if __name__ == "__main__":

@@ -1,12 +1,16 @@
 """The baselines for the speech-LM benchmarks, as a researcher's own script would have them."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+from qspt.core.compiling import fast_kernels
 from qspt.slm.backbone import cache_name
 from qspt.slm.delay import EMPTY, delayed_length, undo_delay
+from qspt.slm.kernels import lean_kernels
 from qspt.slm.layout import SPEECH, TEXT, pad
 
 
@@ -83,3 +87,18 @@ def generate_batch(network, requests, speech):
         mask = F.pad(mask, (0, 1), value=1)
     rows = (row[:length] for row, length in zip(torch.stack(steps, 1).cpu().numpy(), lengths))
     return [undo_delay(row[:, SPEECH:]) if speech else row[:, TEXT] for row in rows]
+
+
+def generate_all(network, requests, speech, size, by_length, kernels):
+    """Batch after batch. With `kernels`, give `network` to `use_onednn` first."""
+    order, results = list(range(len(requests))), {}
+    if by_length:
+        order.sort(key=lambda place: -len(requests[place].prompt))
+    with ExitStack() as stack:
+        if kernels:
+            stack.enter_context(lean_kernels())
+            stack.enter_context(fast_kernels(network.device.type == "cuda"))
+        for start in range(0, len(order), size):
+            places = order[start : start + size]
+            results.update(zip(places, generate_batch(network, [requests[n] for n in places], speech)))
+    return [results[place] for place in range(len(requests))]

@@ -11,20 +11,17 @@ A CPU runs float32, and a GPU bf16.
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
-from plain_slm import generate_batch
+from plain_slm import generate_all
 from slm_data import endless_network, parser_for, token_dataset
 
-from qspt.core.compiling import fast_kernels
 from qspt.core.onednn import use_onednn
 from qspt.data.text import normalize_text
 from qspt.slm import Sampling
 from qspt.slm.generation import Request, generate_speech, generate_text
-from qspt.slm.kernels import lean_kernels
 
 ARMS = ("plain", "sorted", "plain+kernels", "kernels", "qspt")
 GPU = torch.cuda.is_available()
@@ -51,17 +48,7 @@ def run(arm, network, requests, speech, size):
         return [result.values for result in generate_speech(network, requests, Sampling(temperature=0), size)]
     if arm == "qspt":
         return [result.values for result in generate_text(network, requests, sys.maxsize, size)]
-    order, results = list(range(len(requests))), {}
-    if not arm.startswith("plain"):
-        order.sort(key=lambda place: -len(requests[place].prompt))
-    with ExitStack() as stack:
-        if "kernels" in arm:
-            stack.enter_context(lean_kernels())
-            stack.enter_context(fast_kernels(GPU))
-        for start in range(0, len(order), size):
-            places = order[start : start + size]
-            results.update(zip(places, generate_batch(network, [requests[n] for n in places], speech)))
-    return [results[place] for place in range(len(requests))]
+    return generate_all(network, requests, speech, size, not arm.startswith("plain"), "kernels" in arm)
 
 
 def main():

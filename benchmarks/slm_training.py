@@ -27,6 +27,7 @@ from slm_data import paper_settings, parser_for, token_dataset
 from qspt.core.allocator import keep_freed_memory
 from qspt.core.device import default_device
 from qspt.core.onednn import use_onednn
+from qspt.data.token_dataset import TokenDataset
 from qspt.slm.backbone import build_backbone
 from qspt.slm.batches import count_targets, step_samples
 from qspt.slm.examples import Examples, transcripts, write_examples
@@ -134,7 +135,8 @@ def run_arm(args):
         folder = Path(temporary)
         settings, random_init = paper_settings(args.lm, folder, args.words)
         run = run_qspt if args.arm == "qspt" else run_trainer
-        result = run(args, settings, random_init, token_dataset(args.source, folder / "tokens"), folder)
+        data = TokenDataset(args.source) if args.tokens else token_dataset(args.source, folder / "tokens")
+        result = run(args, settings, random_init, data, folder)
     peak = (
         torch.cuda.max_memory_allocated()
         if GPU
@@ -165,6 +167,7 @@ def report(results):
 def main():
     parser = parser_for(__doc__)
     parser.add_argument("words", nargs="*", metavar="key=value", help="changes to the preset")
+    parser.add_argument("--tokens", action="store_true", help="the source is a token dataset")
     parser.add_argument("--steps", type=int, default=3, help="timed steps")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS)
     parser.add_argument("--baseline-batch", type=int, help="Trainer's samples in a pass (default: qspt's)")

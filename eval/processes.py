@@ -14,7 +14,9 @@ class Processes(NamedTuple):
     total: int = 1
 
     def share(self, items: Sequence[T]) -> list[T]:
-        return list(items[self.rank :: self.total])
+        """Dealt there and back, so that of sorted items no process gets the larger one in every round."""
+        lap = 2 * self.total
+        return [item for n, item in enumerate(items) if n % lap in (self.rank, lap - 1 - self.rank)]
 
     def merged(self, own: Mapping[K, T]) -> dict[K, T]:
         """Every process's items, once all have come this far."""

@@ -97,6 +97,8 @@ def _steps(
         if live:
             positions = network.layout.positions(column, [row.steps[-1] for row in live])
             outputs.append(decoder.advance(kept, positions))
+        else:
+            decoder.clear()
 
 
 def generate_text(

@@ -28,6 +28,10 @@ class Decoder(ABC):
         """How many prompts to admit now, beside `live` rows."""
 
     @abstractmethod
+    def clear(self) -> None:
+        """Forget all rows."""
+
+    @abstractmethod
     def admit(self, prompts: Sequence[np.ndarray]) -> Tensor:
         """Add rows, and return their outputs."""
 

@@ -45,10 +45,11 @@ class SlotDecoder(Decoder):
         self.cache: Any = None
 
     def room(self, live: int) -> int:
-        if not live:
-            self._keep(np.arange(0))
         group = max(self.capacity // REFILL, 1)
         return group if live + group <= self.capacity else 0
+
+    def clear(self) -> None:
+        self._keep(np.arange(0))
 
     def admit(self, prompts: Sequence[np.ndarray]) -> Tensor:
         inputs, mask = self._padded(prompts)

@@ -14,6 +14,9 @@ class StockDecoder(Decoder):
     def room(self, live: int) -> int:
         return 0 if live else self.capacity
 
+    def clear(self) -> None:
+        self.cache = None
+
     def admit(self, prompts: Sequence[np.ndarray]) -> Tensor:
         inputs, self.mask = self._padded(prompts)
         outputs, self.cache = self._run_masked(inputs, self.mask)

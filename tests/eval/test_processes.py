@@ -1,7 +1,11 @@
 import shutil
+from itertools import chain
 from pathlib import Path
 
+import pytest
 from launching import launch_two
+
+from qspt.eval.processes import Processes
 
 PLUGINS = Path(__file__).with_name("plugins")
 
@@ -18,3 +22,11 @@ def test_two_processes_share_the_work_and_give_one_processs_results(plugins, qsp
         assert (tmp_path / "two" / name).read_text() == (tmp_path / "one" / name).read_text()
     assert [len(lines(file)) for file in (tmp_path / "two/.outputs").iterdir()] == [2, 2]
     assert len(list((tmp_path / "second").iterdir())) == 2
+
+
+@pytest.mark.parametrize("total", [1, 2, 3])
+def test_sorted_utterances_are_dealt_once_each_and_evenly(total):
+    lengths = list(range(12, 0, -1))
+    shares = [Processes(rank, total).share(lengths) for rank in range(total)]
+    assert sorted(chain(*shares), reverse=True) == lengths
+    assert len(set(map(sum, shares))) == 1

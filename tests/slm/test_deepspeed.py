@@ -80,13 +80,22 @@ def test_two_processes_make_one_processes_updates(
         assert printed.strip() == str(speech.tokens.codes.tolist())
 
 
-@pytest.mark.parametrize("config", ["zero2", "zero3"])
+@pytest.mark.parametrize(("config", "overlay"), [("zero2", ""), ("zero3", ""), ("zero3-offload", "+lora")])
 def test_resume_after_sigkill_in_a_later_epoch_is_exact(
-    launch, make_tokens, qwen_checkpoint, tmp_path, config
+    launch, make_tokens, qwen_checkpoint, tmp_path, config, overlay
 ):
     # Four of five rows a step, so every checkpoint lies within an epoch after the first.
     data = make_tokens(tmp_path / "tokens", ["one", "two one", "three", "four five", "six"])
-    words = ["tiny", "--data", data, "--steps", 9, f"lm={qwen_checkpoint}", *QUICK, "precision=bf16"]
+    words = [
+        f"tiny{overlay}",
+        "--data",
+        data,
+        "--steps",
+        9,
+        f"lm={qwen_checkpoint}",
+        *QUICK,
+        "precision=bf16",
+    ]
     words += ["batch_size=8", "micro_batch_size=2", "loop.save_every=2"]
     whole, parts, port = tmp_path / "whole", tmp_path / "parts", free_port()
     if config == "zero2":  # The run that is left alone is also the test of two machines.
@@ -109,6 +118,6 @@ def test_resume_after_sigkill_in_a_later_epoch_is_exact(
     job.communicate()
     resumed = re.search(r"Resuming after step (\d)", launch(config, *words, "--out", parts))
     assert 2 <= int(resumed[1]) < 9
-    torch.testing.assert_close(
-        *(load_file(run / "model.safetensors") for run in (whole, parts)), rtol=0, atol=0
-    )
+    weights = [{path.name: load_file(path) for path in run.glob("*.safetensors")} for run in (whole, parts)]
+    assert len(weights[0]) == 1 + bool(overlay)
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
