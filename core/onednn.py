@@ -4,6 +4,7 @@
 """
 
 import math
+import os
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,6 +21,10 @@ AVAILABLE = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_
 # MKL never uses AVX-512 on AMD processors. Where there is none, its large products are the faster.
 BEATS_MKL = torch.backends.cpu.get_cpu_capability() == "AVX512"
 HAS_BFLOAT16 = AVAILABLE and torch.cpu._is_avx512_bf16_supported()
+
+# Each thread keeps this many kernels of each kind, one for each shape. With torch's 1,024, clips of ever new
+# lengths would add to a job's memory for hours. It is read at a thread's first kernel.
+os.environ.setdefault("LRU_CACHE_CAPACITY", "128")
 
 Pair = tuple[int, int]
 # As `torch.convolution` takes them, from the stride on.
