@@ -1,6 +1,7 @@
 """Decoding with the LM's own cache, which suits any LM but can't take new rows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ class StockDecoder(Decoder):
         return 0 if live else self.capacity
 
     def clear(self) -> None:
-        self.cache = None
+        self.cache: Any = None
 
     def admit(self, prompts: Sequence[np.ndarray]) -> Tensor:
         inputs, self.mask = self._padded(prompts)
