@@ -39,8 +39,10 @@ def runs_on_onednn(x: Tensor, *, or_bfloat16: bool = False) -> bool:
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear` with no gradient. torch's own goes to MKL, which may be half as fast."""
-    if not BEATS_MKL and not weight.is_mkldnn:
-        return F.linear(x, weight, bias)
+    return _onednn_product(x, weight, bias) if BEATS_MKL else F.linear(x, weight, bias)
+
+
+def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
@@ -87,7 +89,7 @@ def _linear(layer: nn.Module, x: Tensor, weight: Callable[[], Tensor], bias: Ten
     matrix = _prepare(
         layer, "product", lambda: weight().flatten(1).contiguous(), lambda w: reorder(w, MANY_ROWS)
     )
-    return product(x, matrix, bias)
+    return _onednn_product(x, matrix, bias)  # Also before it is prepared, so that the rounding never changes.
 
 
 def _windows(x: Tensor, kernel: Pair, shape: ConvolutionShape) -> Tensor:

@@ -1,6 +1,7 @@
 """SIM and UTMOS, on random weights in the published layouts, against other implementations."""
 
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -43,7 +44,15 @@ embedding_model: !new:speechbrain.lobes.models.ECAPA_TDNN.ECAPA_TDNN
 """
 
 
-def test_speechbrains_ecapa_equals_its_own_pipeline_and_its_yaml_is_not_run(layouts, tmp_path):
+@pytest.fixture
+def speechbrain():
+    """Its lazy modules raise when hypothesis looks through `sys.modules`, so none may stay there."""
+    yield
+    for name in [name for name in sys.modules if name.startswith("speechbrain")]:
+        del sys.modules[name]
+
+
+def test_speechbrains_ecapa_equals_its_own_pipeline_and_its_yaml_is_not_run(layouts, speechbrain, tmp_path):
     from hyperpyyaml import load_hyperpyyaml
     from speechbrain.inference.classifiers import EncoderClassifier
 

@@ -60,6 +60,7 @@ def level_codec(tmp_path_factory):
     """The `module:factory` name of `LevelCodec`, which works in new processes too."""
     folder = tmp_path_factory.mktemp("factory")
     (folder / "level_codec.py").symlink_to(__file__)
+    (folder / "launching.py").symlink_to(Path(__file__).parents[1] / "launching.py")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
         patch.setenv("PYTHONPATH", str(folder), prepend=":")
