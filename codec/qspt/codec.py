@@ -18,7 +18,6 @@ from qspt.codec.qspt.merging import SimilarityMerging
 from qspt.codec.qspt.model import QsptModel
 from qspt.codec.qspt.semantic import SemanticEncoder
 from qspt.codec.qspt.sensevoice import SenseVoice
-from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.codec.qspt.whisper import Whisper
 from qspt.codec.qspt.windows import FRAMES_PER_QUERY
 from qspt.core.compiling import fast_kernels
@@ -29,6 +28,7 @@ from qspt.core.hashing import by_content, hash_weights
 from qspt.core.hub import model_file
 from qspt.core.onednn import use_onednn
 from qspt.core.progress import log
+from qspt.core.weights import load_strictly, read_weights
 from qspt.data.tokens import Tokens, Windowing
 
 WEIGHTS = "model.safetensors"

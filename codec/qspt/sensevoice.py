@@ -15,8 +15,8 @@ from qspt.codec.qspt.filterbank import BANDS, STACK, WINDOW, stacked_filterbank
 from qspt.codec.qspt.funasr_parts import sensevoice_modules
 from qspt.codec.qspt.semantic import SemanticEncoder
 from qspt.codec.qspt.sequences import Padded
-from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.core.hub import model_file
+from qspt.core.weights import load_strictly, read_weights
 from qspt.data.audio import fit_length
 
 INPUT_SIZE = BANDS * STACK

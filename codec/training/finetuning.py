@@ -7,13 +7,13 @@ from torch import Tensor, nn
 
 from qspt.codec.loading import NAMED
 from qspt.codec.qspt.codec import WEIGHTS, QsptCodec, read_config
-from qspt.codec.qspt.weights import load_strictly, read_weights
 from qspt.codec.training.generator import Generator
 from qspt.core.checkpoint import saved_checkpoints
 from qspt.core.errors import InputError, loading
 from qspt.core.hub import model_file
 from qspt.core.progress import log
 from qspt.core.run import differences
+from qspt.core.weights import load_strictly, read_weights
 
 
 def start_from(name: str, codec: QsptCodec) -> str:

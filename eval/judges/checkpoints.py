@@ -6,20 +6,17 @@ from pathlib import Path
 
 import torch
 from huggingface_hub.errors import EntryNotFoundError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from qspt.core.hub import model_file
+from qspt.core.weights import load_strictly, read_weights
 
 Weights = dict[str, Tensor]
 
 
 def read_checkpoint(model: str, names: Sequence[str]) -> Weights:
     """The tensors of the file `model`, or of the first of `names` that the folder or hub repository has."""
-    path = Path(model) if Path(model).is_file() else _first_file(model, names)
-    if path.suffix == ".safetensors":
-        return load_file(path)
-    stored = torch.load(path, "cpu", weights_only=True)  # This runs no code from the pickle.
+    stored = read_weights(Path(model) if Path(model).is_file() else _first_file(model, names))
     return {key: value for key, value in stored.get("model", stored).items() if isinstance(value, Tensor)}
 
 
@@ -59,11 +56,5 @@ def shape_of(weights: Mapping[str, Tensor], key: str) -> torch.Size:
 def fill(network: nn.Module, weights: Mapping[str, Tensor]) -> None:
     """Give `network`, which may be on the meta device, every weight. Those only for training are left."""
     wanted = network.state_dict()
-    if missing := sorted(wanted.keys() - weights.keys()):
-        raise ValueError(f"its checkpoint lacks {len(missing)} weights, such as {missing[0]}")
-    for key, tensor in wanted.items():
-        if weights[key].shape != tensor.shape:
-            raise ValueError(f"its {key} has the shape {list(weights[key].shape)}, not {list(tensor.shape)}")
-    network.load_state_dict(
-        {key: weights[key].to(tensor.dtype) for key, tensor in wanted.items()}, assign=True
-    )
+    used = {key: value.to(wanted[key].dtype) for key, value in weights.items() if key in wanted}
+    load_strictly(network, used, "its checkpoint", assign=True)

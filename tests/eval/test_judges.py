@@ -106,9 +106,9 @@ def test_both_utmos_layouts_and_safetensors_are_one_judge(layouts, judges, tmp_p
 @pytest.mark.parametrize(
     ("key", "change", "message"),
     [
-        ("layer3.SE_Connect.linear1.bias", None, "lacks 1 weights"),
-        ("feature_extract.model.encoder.layers.2.fc2.weight", None, "lacks 1 weights"),
-        ("feature_weight", torch.zeros(25), r"has the shape \[25\], not \[4\]"),
+        ("layer3.SE_Connect.linear1.bias", None, "lacks weights, such as .*linear1.bias"),
+        ("feature_extract.model.encoder.layers.2.fc2.weight", None, r"lacks weights.*\(1 in all\)"),
+        ("feature_weight", torch.zeros(25), "wrong shape, such as feature_weight"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_is_refused(layouts, tmp_path, key, change, message):
@@ -125,7 +125,7 @@ def test_other_files_are_refused_and_a_pickles_code_is_not_run(judges, tmp_path)
 
     torch.save({"model": Program()}, tmp_path / "program.pt")
     for model, message in [
-        (tmp_path / "program.pt", "--sim-judge"),
+        (tmp_path / "program.pt", "program.pt is damaged, or holds more than tensors.*--sim-judge"),
         (tmp_path, "none of .*wavlm_large_finetune.pth"),
         (judges / "mos/utmos22_strong_step7459_v1.pt", "neither"),
     ]:

@@ -22,7 +22,8 @@ def read_weights(path: Path) -> dict[str, Any]:
         raise ValueError(f"{path.name} is damaged, or holds more than tensors") from error
 
 
-def load_strictly(module: nn.Module, state: Mapping[str, Tensor], file: str) -> None:
+def load_strictly(module: nn.Module, state: Mapping[str, Tensor], file: str, assign: bool = False) -> None:
+    """With `assign`, the module takes the tensors themselves, so it may be on the meta device."""
     wanted = module.state_dict()
     faults = {
         "lacks weights": wanted.keys() - state.keys(),
@@ -34,4 +35,4 @@ def load_strictly(module: nn.Module, state: Mapping[str, Tensor], file: str) -> 
     for fault, keys in faults.items():
         if keys:
             raise ValueError(f"{file} {fault}, such as {min(keys)} ({len(keys)} in all)")
-    module.load_state_dict(state)
+    module.load_state_dict(state, assign=assign)
