@@ -3,15 +3,11 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from time import perf_counter
-from typing import Generic, TypeVar
 
 from qspt.codec.interface import OUT_OF_MEMORY, Codec
 from qspt.core.errors import first_line
 from qspt.data.audio import AudioError
 from qspt.data.batching import batch_by_duration
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 BATCH_SECONDS = 200.0
 PART_SECONDS = 30.0  # Of the clock, between chances to save.
@@ -32,7 +28,7 @@ def queued_seconds(batch_seconds: float) -> float:
     return IO_THREADS * max(BATCH_SECONDS, batch_seconds)
 
 
-def similar_batches(items: Iterable[T], seconds: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+def similar_batches[T](items: Iterable[T], seconds: Callable[[T], float], limit: float) -> Iterator[list[T]]:
     """Batches of at most `limit` seconds and of similar lengths. A longer item is a batch by itself."""
 
     def counted(item: T) -> float:
@@ -42,7 +38,7 @@ def similar_batches(items: Iterable[T], seconds: Callable[[T], float], limit: fl
         yield from batch_by_duration(sorted(run, key=seconds, reverse=True), counted, limit)
 
 
-class Runner(Generic[T, R]):
+class Runner[T, R]:
     """Calls `run` on batches, in parts that each take about `PART_SECONDS` at the speed last measured."""
 
     def __init__(self, run: Callable[[list[T]], list[R]], seconds: Callable[[T], float]) -> None:
@@ -60,7 +56,7 @@ class Runner(Generic[T, R]):
             yield list(zip(part, results, strict=True))
 
 
-def isolating(
+def isolating[T, R](
     run: Callable[[list[T]], Iterable[R]], batch: list[T], seconds: Callable[[T], float]
 ) -> list[R | AudioError]:
     """`run(batch)`, in halves if it fails, down to the items that fail alone. Those give their error."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -24,8 +24,6 @@ from qspt.data.tokens import CodecRecord, Tokens, Windowing
 
 DEFAULT_STREAMS = 8
 OUT_OF_MEMORY = (torch.OutOfMemoryError, MemoryError)
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 
 class Codec(ABC):
@@ -123,7 +121,7 @@ class Codec(ABC):
             waves.append(resample(wave, self.sample_rate, sample_rate or self.sample_rate))
         return waves
 
-    def _in_passes(
+    def _in_passes[In, Out](
         self, work: Callable[[list[In]], list[Out]], items: list[list[In]], seconds: Callable[[In], float]
     ) -> list[list[Out]]:
         """Do `work` on all windows of all items, at most `pass_seconds` at a time, or what memory holds."""

@@ -4,14 +4,11 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
-from typing import TypeVar
 
 import torch
 
 from qspt.core.allocator import release_freed_memory
 
-In = TypeVar("In")
-Out = TypeVar("Out")
 MOST_THREADS = 8  # More would wait for Python's lock, and each holds its own activations.
 
 
@@ -29,7 +26,7 @@ def _pool(threads: int, cores_each: int, process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, initializer=start)
 
 
-def share_cores(work: Callable[[In], Out], items: Sequence[In]) -> list[Out]:
+def share_cores[In, Out](work: Callable[[In], Out], items: Sequence[In]) -> list[Out]:
     """`work` on each item, in threads that divide torch's threads among them."""
     cores = torch.get_num_threads()
     threads = min(cores, len(items) // 2, MOST_THREADS)  # With fewer items, a thread would often stand idle.

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_map_only
 
 from qspt.core.errors import InputError, first_line
 
-Result = TypeVar("Result")
 _enabled = False
 
 
@@ -47,7 +46,7 @@ def compiling() -> Iterator[None]:
         ) from error
 
 
-def fused(function: Callable[..., Result], rows_only: bool = False) -> Callable[..., Result]:
+def fused[Result](function: Callable[..., Result], rows_only: bool = False) -> Callable[..., Result]:
     """Mark elementwise work that can run as one pass over memory.
 
     One compilation serves all sizes, or with `rows_only`, which is faster, all sizes of dimension 0.

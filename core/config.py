@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -17,11 +17,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
-S = TypeVar("S", bound=BaseModel)
 Values = dict[str, Any]
 
 
-def build_settings(kind: type[S], values: Mapping[str, Any], origin: str) -> S:
+def build_settings[S: BaseModel](kind: type[S], values: Mapping[str, Any], origin: str) -> S:
     """Check `values`, and report the first fault by its dotted key."""
     try:
         return kind.model_validate(values)
@@ -83,7 +82,7 @@ def parse_overrides(words: Sequence[str]) -> dict[str, Any]:
     return values
 
 
-def load_preset(kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = ()) -> S:
+def load_preset[S: BaseModel](kind: type[S], folder: Path, preset: str, overrides: Sequence[str] = ()) -> S:
     """Read `preset`, then apply the `key=value` words.
 
     A preset is a name in `folder`, a YAML file, or several of those joined by `+`, later ones on top.

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -20,8 +20,6 @@ from qspt.core.errors import InputError, Stopped
 from qspt.core.progress import log, progress
 from qspt.core.run import claim_folder
 from qspt.core.tracking import Tracker
-
-T = TypeVar("T")
 
 
 class LoopSettings(Settings):
@@ -53,7 +51,7 @@ class Trainer(Protocol):
         """Write the model for inference into the run's folder."""
 
 
-def on_main_process(accelerator: Any, work: Callable[[], T]) -> T:
+def on_main_process[T](accelerator: Any, work: Callable[[], T]) -> T:
     """Do `work` once. Every process gets its result, or its `InputError`, so that none is left waiting."""
     from accelerate.utils import broadcast_object_list
 

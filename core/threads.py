@@ -6,10 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from queue import SimpleQueue
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-R = TypeVar("R")
+from typing import Any
 
 
 class _Budget:
@@ -40,7 +37,7 @@ class _Budget:
 
 
 @contextmanager
-def ahead(
+def ahead[T, R](
     function: Callable[[T], R],
     items: Iterable[T],
     threads: int,
@@ -83,7 +80,7 @@ def ahead(
 
 
 @contextmanager
-def behind(
+def behind[T](
     function: Callable[[T], Any], threads: int, limit: float, cost: Callable[[T], float] = lambda _: 1
 ) -> Iterator[Callable[[T], None]]:
     """Yield a stand-in for `function` that waits only while earlier calls that cost `limit` are unfinished.

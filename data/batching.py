@@ -1,15 +1,16 @@
 """Batches by total duration, and an endless shuffled stream of them that resumes from three numbers."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-T = TypeVar("T")
 POOL = 4096  # Rows that are batched together. Memory depends on this, and not on the corpus.
 
 
-def batch_by_duration(items: Iterable[T], seconds: Callable[[T], float], limit: float) -> Iterator[list[T]]:
+def batch_by_duration[T](
+    items: Iterable[T], seconds: Callable[[T], float], limit: float
+) -> Iterator[list[T]]:
     """Consecutive items of at most `limit` seconds in all. A longer item is a batch by itself."""
     batch: list[T] = []
     total = 0.0

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import TypeVar
 
 from qspt.core.errors import InputError
-
-T = TypeVar("T")
 
 
 def split_name(name: str) -> str:
@@ -15,7 +12,7 @@ def split_name(name: str) -> str:
     return "all.rows" if spelled == "all" else spelled  # `datasets` keeps `all` for every split together.
 
 
-def by_split_name(splits: Mapping[str, T], source: str) -> dict[str, T]:
+def by_split_name[T](splits: Mapping[str, T], source: str) -> dict[str, T]:
     """`splits` under the names that `datasets` allows. Two that would share a name are refused."""
     names: dict[str, str] = {}
     for name in splits:
@@ -24,7 +21,9 @@ def by_split_name(splits: Mapping[str, T], source: str) -> dict[str, T]:
     return {spelled: splits[name] for spelled, name in names.items()}
 
 
-def select_splits(splits: Mapping[str, T], wanted: str | None, source: str, required: bool) -> dict[str, T]:
+def select_splits[T](
+    splits: Mapping[str, T], wanted: str | None, source: str, required: bool
+) -> dict[str, T]:
     """The splits that `wanted` lists, in either spelling, or all of them."""
     if wanted is None:
         if required and len(splits) > 1:

@@ -3,22 +3,19 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, TypeVar
-
-K = TypeVar("K")
-T = TypeVar("T")
+from typing import NamedTuple
 
 
 class Processes(NamedTuple):
     rank: int = 0
     total: int = 1
 
-    def share(self, items: Sequence[T]) -> list[T]:
+    def share[T](self, items: Sequence[T]) -> list[T]:
         """Dealt there and back, so that of sorted items no process gets the larger one in every round."""
         lap = 2 * self.total
         return [item for n, item in enumerate(items) if n % lap in (self.rank, lap - 1 - self.rank)]
 
-    def merged(self, own: Mapping[K, T]) -> dict[K, T]:
+    def merged[K, T](self, own: Mapping[K, T]) -> dict[K, T]:
         """Every process's items, once all have come this far."""
         if self.total == 1:
             return dict(own)

@@ -1,7 +1,6 @@
 """The utterances that systems are scored on."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
 
 from qspt.core.errors import InputError
 from qspt.core.progress import progress
@@ -14,7 +13,6 @@ from qspt.eval.metrics import SAMPLE_RATE
 from qspt.eval.results import UtteranceSet
 from qspt.eval.scorer import read_recording
 
-T = TypeVar("T")
 LONGEST = 300  # Seconds. A judge hears a clip whole, and its memory grows with the length.
 
 
@@ -49,7 +47,7 @@ class Recordings:
     def length(self, row: Utterance) -> float:
         return self.seconds.get(row.id, 0)
 
-    def through(
+    def through[T](
         self,
         work: Callable[[list[Utterance]], Iterable[T]],
         rows: Sequence[Utterance],

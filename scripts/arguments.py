@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Sized
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from qspt.core.errors import InputError
 from qspt.scripts.cli import ITEMS_FAILED
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from qspt.data.token_dataset import TokenDataset
     from qspt.slm import Sampling
 
-Data = TypeVar("Data", "Corpus", "TokenDataset")
 CODEC_HELP = (
     "qspt-mini, mimi, dac, a folder, a hub id or module:factory; "
     "or, with python=INTERPRETER, flexicodec, dualcodec, lm-spt or omnicodec"
@@ -130,7 +129,9 @@ def training_overrides(args: argparse.Namespace) -> list[str]:
     return [*args.overrides, *([f"loop.steps={args.steps}"] if args.steps else [])]
 
 
-def open_validation(args: argparse.Namespace, open_data: Callable[[str, str | None], Data]) -> Data | None:
+def open_validation[Data: (Corpus, TokenDataset)](
+    args: argparse.Namespace, open_data: Callable[[str, str | None], Data]
+) -> Data | None:
     """What `--valid` and `--valid-split` name, if anything."""
     if not args.valid:
         if args.valid_split:

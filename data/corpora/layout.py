@@ -8,11 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path, PurePath
-from typing import TypeVar
 
 from qspt.data.utterance import Split, Utterance
 
-P = TypeVar("P", bound=PurePath)
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".sph", ".w64", ".caf")
 SPLIT_WORD = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test(ing)?|eval)(?![a-z])", re.IGNORECASE)
 
@@ -54,7 +52,7 @@ def shard_split(file: PurePath) -> str:
     return name if name not in ("", "data", "shard", "part") else file.parent.name or "train"
 
 
-def grouped(
+def grouped[P: PurePath](
     files: Iterable[P], name: Callable[[P], str], read: Callable[[P], Iterator[Utterance]]
 ) -> dict[str, Split]:
     """A split for each name, which reads its files in turn."""
@@ -64,7 +62,9 @@ def grouped(
     return {split: partial(_chained, read, group) for split, group in groups.items()}
 
 
-def _chained(read: Callable[[P], Iterator[Utterance]], files: Sequence[P]) -> Iterator[Utterance]:
+def _chained[P: PurePath](
+    read: Callable[[P], Iterator[Utterance]], files: Sequence[P]
+) -> Iterator[Utterance]:
     for file in files:
         yield from read(file)
 

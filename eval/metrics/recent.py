@@ -2,14 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
 
 import numpy as np
 
-T = TypeVar("T")
 
-
-class Recent(Generic[T]):
+class Recent[T]:
     """`analyse`, remembering each thread's last two waves. A thread scores all systems of one utterance."""
 
     def __init__(self, analyse: Callable[[np.ndarray], T]) -> None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -12,14 +11,15 @@ from qspt.data import Utterance, write_wav
 from qspt.data.audio import resample
 from qspt.data.token_dataset import TokenRow
 
-Row = TypeVar("Row", Utterance, TokenRow)
 RATE = 16_000
 FEWEST, MOST = 3, 7  # Digits in a string.
 GAP_SECONDS = (0.05, 0.2)
 SPEEDS = (0.92, 0.96, 1.0, 1.04, 1.08)  # For training strings, so that one recording gives other codes.
 
 
-def groups(rows: Iterable[Row], random: np.random.Generator) -> Iterator[list[Row]]:
+def groups[Row: (Utterance, TokenRow)](
+    rows: Iterable[Row], random: np.random.Generator
+) -> Iterator[list[Row]]:
     """Each speaker's rows in random order, cut into strings. Up to two rows of each are left over."""
     by_speaker = defaultdict(list)
     for row in rows:

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from qspt.core.config import load_preset
 from qspt.core.errors import InputError
@@ -13,7 +13,6 @@ from qspt.scripts.recipes.recipe import Codec, Evaluation, Recipe, Step
 from qspt.scripts.recipes.sources import Source, open_source, together
 from qspt.scripts.recipes.words import assignments, flags, launcher_options
 
-T = TypeVar("T")
 # Options that never change a result.
 FREE_OPTIONS = ("workers", "cache", "batch_seconds")
 
@@ -163,7 +162,7 @@ class Plan:
         return stages
 
 
-def _named(entries: Mapping[str, T | None], name: str, kind: str) -> T:
+def _named[T](entries: Mapping[str, T | None], name: str, kind: str) -> T:
     if (entry := entries.get(name)) is None:
         known = ", ".join(key for key, value in entries.items() if value) or "none"
         raise InputError(f"the recipe has no {kind} '{name}'. It has: {known}")
