@@ -6,6 +6,7 @@
 import math
 import os
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -46,16 +47,21 @@ def _onednn_product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "none", [], "")
 
 
-_prepared: WeakKeyDictionary[nn.Module, dict[str, tuple[Any, Tensor]]] = WeakKeyDictionary()
-_last_shape: WeakKeyDictionary[nn.Module, Any] = WeakKeyDictionary()
-_uses: WeakKeyDictionary[nn.Module, int] = WeakKeyDictionary()
+@dataclass
+class _History:
+    uses: int = 0
+    last_shape: Any = None
+    copies: dict[str, tuple[Any, Tensor]] = field(default_factory=dict)  # Each with what it was made for.
+
+
+_histories: WeakKeyDictionary[nn.Module, _History] = WeakKeyDictionary()
 
 
 def inferring(layer: nn.Module, x: Tensor) -> bool:
     """Whether `layer` may use a prepared weight. If not, it may be in training, so that one is dropped."""
     if torch.is_inference_mode_enabled() and runs_on_onednn(x, or_bfloat16=True):
         return True
-    _prepared.pop(layer, None)
+    _histories.pop(layer, None)
     return False
 
 
@@ -71,16 +77,17 @@ def _prepare(
     Where that layout follows the input's `shape`, the copy serves only a shape that recurs: converting one
     such layout to another takes as long as thousands of rows do.
     """
-    _uses[layer] = uses = _uses.get(layer, 0) + 1
-    if uses <= FEW_USES:
+    history = _histories.get(layer) or _histories.setdefault(layer, _History())
+    history.uses += 1
+    if history.uses <= FEW_USES:
         return weight()
     state = shape, [(p.data_ptr(), p.is_inference() or p._version) for p in layer.parameters()]
-    copies, recurs = _prepared.setdefault(layer, {}), shape is None or _last_shape.get(layer) == shape
-    known, _last_shape[layer] = copies.get(kind), shape
+    recurs = shape is None or history.last_shape == shape
+    known, history.last_shape = history.copies.get(kind), shape
     if known is None or known[0] != state:
         if not recurs:
             return weight()
-        known = copies[kind] = state, reorder(weight())
+        known = history.copies[kind] = state, reorder(weight())
     return known[1]
 
 

@@ -102,7 +102,7 @@ def test_a_convolution_is_the_same_as_a_product_prepared_or_plain_and_is_prepare
                 expected = copy.deepcopy(layer)(x)
             with torch.inference_mode():
                 torch.testing.assert_close(layer(x), expected)
-        prepared_for = onednn._prepared[layer]["convolution"][0][0]
+        prepared_for = onednn._histories[layer].copies["convolution"][0][0]
         assert prepared_for.numel() == torch.Size(shapes[6]).numel()
 
 
