@@ -13,6 +13,15 @@ from qspt.core.errors import InputError
 PARTIAL = ".partial-"
 
 
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, this raises if it can't tell, as when access is denied or a mount is stale."""
+    try:
+        path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
 def sync(path: Path) -> None:
     """Put a file, or a folder's list of names, on the disk, so that a power cut can't undo a rename."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qspt.core.errors import InputError
-from qspt.core.files import read_versioned_json, write_json, write_jsonl
+from qspt.core.files import exists, read_versioned_json, write_json, write_jsonl
 from qspt.core.locks import locked
 
 FORMAT_VERSION = 1
@@ -33,7 +33,7 @@ def claim_folder(folder: Path, *, wait: bool = False, parts: Collection[str] = (
     try:
         folder.mkdir(parents=True, exist_ok=True)
         foreign = (p for p in folder.iterdir() if not p.name.startswith(".") and p.name not in parts)
-        if not (folder / RECORD).exists() and any(foreign):
+        if not exists(folder / RECORD) and any(foreign):
             raise InputError(f"{folder} holds files that qspt did not write. Choose another --out.")
         held.enter_context(locked(folder / LOCK, wait=wait))
     except BlockingIOError as error:
@@ -54,7 +54,7 @@ def record_settings(folder: Path, command: str, settings: Mapping[str, Any]) -> 
     Call it once the input has been checked, so that a mistyped command leaves no record behind.
     """
     check_settings(folder, command, settings)
-    if not (folder / RECORD).exists():
+    if not exists(folder / RECORD):
         write_json(folder / RECORD, {"format_version": FORMAT_VERSION, "command": command, **settings})
 
 
@@ -76,7 +76,7 @@ def check_settings(
 
 def recorded_settings(folder: Path) -> dict[str, Any]:
     """What `record_settings` wrote, or nothing if the run has not started."""
-    return read_versioned_json(folder / RECORD, FORMAT_VERSION) if (folder / RECORD).is_file() else {}
+    return read_versioned_json(folder / RECORD, FORMAT_VERSION) if exists(folder / RECORD) else {}
 
 
 def without_later_defaults(
@@ -108,7 +108,7 @@ def differences(earlier: Any, current: Any, key: str = "") -> Iterator[str]:
 
 
 def read_failures(folder: Path) -> list[Failure]:
-    lines = (folder / FAILURES).read_bytes().splitlines() if (folder / FAILURES).exists() else []
+    lines = (folder / FAILURES).read_bytes().splitlines() if exists(folder / FAILURES) else []
     return [Failure(row["id"], row["cause"]) for row in map(json.loads, lines)]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qspt.core.errors import InputError
-from qspt.core.files import write_text
+from qspt.core.files import exists, write_text
 
 
 def check_trackers(names: Sequence[str]) -> None:
@@ -31,7 +31,7 @@ class Tracker:
         self.board: Any = None
         if not accelerator.is_main_process:
             return
-        lines = self.path.read_text().splitlines(keepends=True) if self.path.exists() else []
+        lines = self.path.read_text().splitlines(keepends=True) if exists(self.path) else []
         kept = (line for line in lines if line.endswith("\n") and json.loads(line)["step"] <= resumed_at)
         write_text(self.path, "".join(kept))
         accelerator.project_configuration.logging_dir = str(folder / "logs")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qspt.core.errors import InputError
+from qspt.core.files import exists
 from qspt.data.corpora import FORMATS, hub
 from qspt.data.digest import digest_rows
 from qspt.data.filters import EVERY_ROW, Filters
@@ -68,7 +69,7 @@ def open_corpora(sources: Sequence[str], split: str | None, filters: Filters = E
 
 def _recognise(source: str) -> Corpus:
     path = Path(source)
-    if not path.exists():
+    if not exists(path):
         if not hub.is_id(source):
             raise InputError(f"{source}: no such file or folder")
         return Corpus(source, "Hugging Face dataset", hub.find_splits(source))

@@ -10,6 +10,7 @@ import numpy as np
 import soundfile
 
 from qspt.core.errors import InputError, first_line
+from qspt.core.files import exists
 from qspt.data import mp3
 from qspt.data.packed import unpack
 
@@ -79,7 +80,7 @@ def opened(address: str | Path) -> Iterator[Decoder]:
     """
     try:
         source = unpack(str(address))
-        if isinstance(source, Path) and not source.is_file():
+        if isinstance(source, Path) and not (exists(source) and source.is_file()):
             raise AudioError(f"{source}: no such file")
         if isinstance(source, Path) and not source.stat().st_size:
             raise AudioError(f"{address} is an empty file")

@@ -14,7 +14,7 @@ import yaml
 from qspt.core.cards import listing
 from qspt.core.config import Settings, build_settings
 from qspt.core.errors import InputError, first_line
-from qspt.core.files import atomic_file, read_versioned_json, write_json, write_text
+from qspt.core.files import atomic_file, exists, read_versioned_json, write_json, write_text
 from qspt.data.splits import select_splits
 from qspt.data.tokens import CodecRecord, Tokens
 
@@ -161,9 +161,9 @@ class TokenDataset:
 
     def __init__(self, folder: str | Path, split: str | None = None, *, require_split: bool = False) -> None:
         self.folder = Path(folder)
-        if not self.folder.exists():
+        if not exists(self.folder):
             raise InputError(f"{folder}: no such folder")
-        if not (self.folder / METADATA).is_file():
+        if not exists(self.folder / METADATA):
             raise InputError(
                 f"{folder} is not a finished token dataset: it has no {METADATA}. `qspt tokenize` makes one."
             )

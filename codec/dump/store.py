@@ -12,7 +12,7 @@ import numpy as np
 from qspt.codec.dump.layout import Layout, Shard
 from qspt.codec.dump.parts import Part, merged_rows, outcome, read_part, write_part
 from qspt.core.errors import InputError
-from qspt.core.files import remove_partial_files, sync
+from qspt.core.files import exists, remove_partial_files, sync
 from qspt.core.locks import locked
 from qspt.core.run import RECORD, Failure, write_failures
 from qspt.data.token_dataset import (
@@ -39,10 +39,10 @@ class Store:
 
     def is_finished(self) -> bool:
         """Whether the dataset is published and lacks no row."""
-        if not (self.out / METADATA).exists():
+        if not exists(self.out / METADATA):
             return False
         dataset = TokenDataset(self.out)
-        return len(dataset) == self.layout.rows and all(shard.exists() for shard in dataset.shards)
+        return len(dataset) == self.layout.rows and all(map(exists, dataset.shards))
 
     def held(self, shard: Shard) -> np.ndarray:
         """Whether each row of `shard` is saved."""
@@ -93,7 +93,7 @@ class Store:
             (self.out / RECORD).unlink()  # Nothing was written, so a corrected corpus may use this folder.
             raise InputError(f"no audio in {info.source} could be encoded. The first: {failures[0].cause}")
         info = info.model_copy(update={"splits": splits})
-        if (self.work / DATA).exists():
+        if exists(self.work / DATA):
             (self.out / METADATA).unlink(missing_ok=True)
             self._move_shards()
         write_card(self.out, info, checksum.hexdigest()[:16])
@@ -108,7 +108,7 @@ class Store:
 
     def _move_shards(self) -> None:
         """The first time they appear at once. After a retry each replaces one that has fewer rows."""
-        if (self.out / DATA).exists():
+        if exists(self.out / DATA):
             for path in (self.work / DATA).glob("[!.]*"):
                 path.replace(self.out / DATA / path.name)
         else:
@@ -118,12 +118,12 @@ class Store:
 
     def _whole(self, shard: Shard) -> Path:
         staged = self.work / _file(shard)
-        return staged if staged.exists() else self.out / _file(shard)
+        return staged if exists(staged) else self.out / _file(shard)
 
     def _parts(self, shard: Shard) -> list[Part]:
         """Oldest first."""
         paths = [self._whole(shard), *sorted((self.work / shard.name).glob("[0-9]*.parquet"))]
-        return [read_part(path) for path in paths if path.exists()]
+        return [read_part(path) for path in paths if exists(path)]
 
 
 def _file(shard: Shard) -> str:

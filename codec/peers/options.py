@@ -85,7 +85,7 @@ def peer_options(name: str, options: Mapping[str, Any]) -> PeerOptions:
 def split_options(codec: str) -> tuple[str, dict[str, Any]]:
     """A peer's options may follow its name in one argument, as `train-slm` has no other place for them."""
     name, _, rest = codec.partition(" ")
-    if name not in PEERS or os.path.isdir(codec):  # noqa: PTH112  Path.is_dir raises for a long name.
+    if name not in PEERS or Path(codec).is_dir():
         return codec, {}
     try:
         return name, parse_overrides(shlex.split(rest))

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from qspt.core.errors import InputError
-from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in
+from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in, is_visible, refuse_unlisted
 from qspt.data.corpora.lines import numbered_lines
 from qspt.data.utterance import Split, Utterance
 
@@ -20,26 +20,20 @@ def find_splits(path: Path) -> dict[str, Split]:
     root = path.resolve()
     if not _has_audio(root):
         return {}
-    folders = [folder for folder in sorted(root.iterdir()) if _is_visible(folder.name) and folder.is_dir()]
+    folders = [folder for folder in sorted(root.iterdir()) if is_visible(folder.name) and folder.is_dir()]
     if any(SPLIT_WORD.match(folder.name) for folder in folders) and not files_in(root, AUDIO):
         return {folder.name: partial(_read, folder, root) for folder in folders if _has_audio(folder)}
     return {"train": partial(_read, root, root)}
 
 
-def _is_visible(name: str) -> bool:
-    return not name.startswith(".") and name not in ("__MACOSX", "lost+found")
-
-
 def _walk(top: Path) -> Iterator[tuple[Path, Path | None]]:
     """Each audio file with its text file. Links to folders are followed, unless they lead back up."""
-    for folder, below, names in os.walk(top, followlinks=True):
+    for folder, below, names in os.walk(top, onerror=refuse_unlisted, followlinks=True):
         here = Path(folder)
         above = {parent.resolve() for parent in (here, *here.parents)} if below else set()
-        below[:] = sorted(
-            name for name in below if _is_visible(name) and (here / name).resolve() not in above
-        )
+        below[:] = sorted(name for name in below if is_visible(name) and (here / name).resolve() not in above)
         texts = {name[:-4]: here / name for name in names if name.lower().endswith(".txt")}
-        for name in sorted(filter(_is_visible, names)):
+        for name in sorted(filter(is_visible, names)):
             if name.lower().endswith(AUDIO):
                 yield here / name, texts.get(name.rpartition(".")[0])
 

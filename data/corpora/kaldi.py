@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qspt.core.errors import InputError
+from qspt.core.files import exists
 from qspt.data.corpora.fields import seconds_of, segment_of
 from qspt.data.corpora.layout import files_named, grouped, recipe_paths
 from qspt.data.corpora.lines import bad_row, numbered_lines
@@ -20,7 +21,7 @@ def _read(scp: Path) -> Iterator[Utterance]:
     texts, speakers, languages = (_mapping(scp.with_name(name)) for name in ("text", "utt2spk", "utt2lang"))
     resolve, segments = recipe_paths(scp), scp.with_name("segments")
     whole = ((name, file, None, None) for name, file in _recordings(scp))
-    for name, file, offset, duration in _segments(segments, scp) if segments.is_file() else whole:
+    for name, file, offset, duration in _segments(segments, scp) if exists(segments) else whole:
         yield Utterance(
             name, resolve(file), texts.get(name), speakers.get(name), offset, duration, languages.get(name)
         )
@@ -37,7 +38,7 @@ def _entries(path: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def _mapping(path: Path) -> dict[str, str]:
-    return {key: value for _, key, value in _entries(path)} if path.is_file() else {}
+    return {key: value for _, key, value in _entries(path)} if exists(path) else {}
 
 
 def _recordings(scp: Path) -> Iterator[tuple[str, str]]:

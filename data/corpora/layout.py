@@ -8,11 +8,21 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path, PurePath
+from typing import NoReturn
 
+from qspt.core.errors import InputError
 from qspt.data.utterance import Split, Utterance
 
 AUDIO = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".au", ".sph", ".w64", ".caf")
 SPLIT_WORD = re.compile(r"(train(ing)?|dev|val(id(ation)?)?|test(ing)?|eval)(?![a-z])", re.IGNORECASE)
+
+
+def is_visible(name: str) -> bool:
+    return not name.startswith(".") and name not in ("__MACOSX", "lost+found")
+
+
+def refuse_unlisted(error: OSError) -> NoReturn:
+    raise InputError(f"can't list {error.filename}: {error.strerror}") from error
 
 
 def files_in(path: Path, endings: tuple[str, ...], deepest: int = 0) -> list[Path]:
@@ -25,7 +35,7 @@ def files_in(path: Path, endings: tuple[str, ...], deepest: int = 0) -> list[Pat
     found = []
     with os.scandir(path.resolve()) as entries:
         for entry in entries:
-            if entry.name.startswith(".") or entry.name == "lost+found":
+            if not is_visible(entry.name):
                 continue
             if entry.is_dir():
                 found += files_in(Path(entry.path), endings, deepest - 1) if deepest else []

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qspt.core.checkpoint import checkpoint_step, saved_checkpoints
-from qspt.core.files import read_versioned_json, write_json
+from qspt.core.files import exists, read_versioned_json, write_json
 
 FORMAT_VERSION = 1
 RECORD = ".stage.json"
@@ -69,4 +69,4 @@ def _steps_done(folder: Path) -> int:
 
 
 def _record(folder: Path) -> dict[str, Any]:
-    return read_versioned_json(folder / RECORD, FORMAT_VERSION) if (folder / RECORD).is_file() else {}
+    return read_versioned_json(folder / RECORD, FORMAT_VERSION) if exists(folder / RECORD) else {}

@@ -1,10 +1,13 @@
+import errno
 import json
+import os
 import shutil
 
 import pytest
 
 from qspt.core.errors import InputError
 from qspt.data import Utterance, open_corpus
+from qspt.data.audio import AudioError
 
 
 def write_manifest(path, *rows):
@@ -107,3 +110,36 @@ def test_the_summary_survives_a_move_but_not_an_edit(tmp_path):
     assert open_corpus(moved).summary() == before
     write_manifest(manifest, {"audio_filepath": "a.wav", "text": "two"})
     assert open_corpus(manifest).summary() != before
+
+
+@pytest.fixture
+def deny(monkeypatch):
+    """Make one of `os`'s functions refuse a path. Modes would not stop root."""
+
+    def patch(name, denied):
+        function = getattr(os, name)
+
+        def refusing(path, **options):
+            if str(path) == str(denied):
+                raise PermissionError(errno.EACCES, "Permission denied", str(path))
+            return function(path, **options)
+
+        monkeypatch.setattr(os, name, refusing)
+
+    return patch
+
+
+def test_a_folder_that_cannot_be_listed_is_not_left_out(librispeech, tmp_path, deny):
+    for name in ("a/b/c/d/open/one.wav", "a/b/c/d/shut/two.wav"):
+        (tmp_path / "plain" / name).parent.mkdir(parents=True)
+        (tmp_path / "plain" / name).touch()
+    for source, below in [(librispeech, "dev-clean/84/7"), (tmp_path / "plain", "a/b/c/d/shut")]:
+        deny("scandir", source / below)
+        with pytest.raises(InputError, match=f"can't list .*{below}: Permission denied"):
+            list(open_corpus(source))
+
+
+def test_audio_out_of_reach_is_not_called_missing(tmp_path, deny):
+    deny("stat", tmp_path / "one.wav")
+    with pytest.raises(AudioError, match="Permission denied"):
+        Utterance("one", str(tmp_path / "one.wav")).read(16_000)
