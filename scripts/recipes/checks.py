@@ -2,13 +2,14 @@
 
 import argparse
 from collections.abc import Collection, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from qspt.codec import load_codec
-from qspt.core.errors import InputError
+from qspt.core.errors import InputError, require
 from qspt.data.audio import audio_duration
 from qspt.eval.metrics import choose_metrics, load_metrics
 from qspt.eval.voices import SAME_SPEAKER
@@ -16,10 +17,13 @@ from qspt.scripts.arguments import codec_options, sampling_from
 from qspt.scripts.cli import parse
 from qspt.scripts.eval_arguments import scoring_from
 from qspt.scripts.recipes.folders import Stage
+from qspt.scripts.recipes.words import uses_deepspeed
 
 
 def check_stages(stages: Sequence[Stage], made_here: Collection[str]) -> None:
     """Load each judge and codec once. The first stage checks itself, and `made_here` don't exist yet."""
+    if any(uses_deepspeed(stage.launch or ()) for stage in stages) and not find_spec("deepspeed"):
+        require("deepspeed", "deepspeed")  # Only for its error: importing DeepSpeed takes seconds.
     judges, codecs = dict[Any, None](), dict[tuple[str, ...], list[argparse.Namespace]]()
     for stage in stages[1:]:
         _, args = parse(stage.words)

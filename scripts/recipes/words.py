@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -52,3 +52,9 @@ def launcher_options(launch: str | None) -> tuple[str, ...] | None:
     if words[0] not in shipped:
         raise InputError(f"`launch: {launch}` must start with an option, or one of {', '.join(shipped)}")
     return "--config_file", str(shipped[words[0]]), *words[1:]
+
+
+def uses_deepspeed(launch: Sequence[str]) -> bool:
+    """Whether these options of `accelerate launch` ask for it, or name a shipped config that does."""
+    shipped = (Path(word) for word in launch if Path(word).parent == CONFIGS)
+    return "--use_deepspeed" in launch or any("DEEPSPEED" in path.read_text() for path in shipped)

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -146,6 +147,25 @@ def test_a_launched_stage_with_failures_goes_on_and_is_retried(qspt, recipe, cor
 def test_a_fault_stops_a_recipe_before_any_stage(qspt, recipe, ran, tmp_path, word, message):
     status, _, error = qspt("run", recipe, word, "--out", tmp_path / "out")
     assert status == 2 and message in error and not ran
+
+
+def test_so_does_a_missing_deepspeed(qspt, recipe, ran, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deepspeed", None)
+    status, _, error = qspt("run", recipe, "slms.lm.launch=zero2", "--out", tmp_path / "out")
+    assert status == 2 and "pip install 'qspt[deepspeed]'" in error and not ran
+
+
+def test_a_folder_with_a_codecs_name_changes_no_stage(recipe, tmp_path, monkeypatch):
+    def folders():
+        return [
+            stage.folder for stage in Plan(load_recipe(str(recipe), ["codecs.tones=mimi"]), tmp_path).stages
+        ]
+
+    monkeypatch.chdir(tmp_path)
+    before = folders()
+    Path("mimi").mkdir()
+    Path("mimi/notes.txt").touch()
+    assert folders() == before
 
 
 def test_a_noisy_copy_is_another_corpus(recipe, corpora, tmp_path):
