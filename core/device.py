@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from torch.nn.attention import SDPBackend
 
 from qspt.core.onednn import HAS_BFLOAT16
 from qspt.core.run import recorded_settings
 
 Precision = Literal["fp32", "bf16"]
 DTYPES: dict[str, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
+# cuDNN's attention is left out: it takes longer to plan for each new length than to run.
+ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 # The other processes wait while the first indexes a corpus or validates.
 PATIENCE = timedelta(hours=3)
 # One stack for all threads, so that the last to leave `true_float32` restores what the first one found.
-_precisions: list[str] = []
+_precisions: list[tuple[str, str]] = []
 _precision_lock = threading.Lock()
 
 
@@ -62,15 +65,15 @@ def use_own_gpu() -> None:
 @contextmanager
 def true_float32() -> Iterator[None]:
     """By default cuDNN rounds float32 to TF32, so a GPU's codes would differ far more from a processor's."""
-    convolutions: Any = torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    cudnn: Any = torch.backends.cudnn
     with _precision_lock:
-        _precisions.append(convolutions.fp32_precision)
-        convolutions.fp32_precision = "ieee"
+        _precisions.append((cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision))
+        cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     try:
         yield
     finally:
         with _precision_lock:
-            convolutions.fp32_precision = _precisions.pop()
+            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = _precisions.pop()
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """Pre-norm Transformer parts with rotary positions. Tensors are [batch, time, dim]."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention import sdpa_kernel
 
 from qspt.codec.qspt.config import TransformerConfig
 from qspt.codec.qspt.sequences import Padded
-from qspt.core.device import at_least_float32
+from qspt.core.device import ATTENTION, at_least_float32
 
 ROPE_BASE = 10_000.0
 FOCUS_PAIRS, FOCUS_SIZE = 6, 5.0  # The fastest-turning pairs of a head, and their biases when it is focused.
@@ -31,7 +33,8 @@ def rotate(x: Tensor, positions: Tensor) -> Tensor:
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, allowed: Tensor) -> Tensor:
     if not (query.is_cpu and query.dtype == torch.bfloat16):
-        return F.scaled_dot_product_attention(query, key, value, attn_mask=allowed)
+        with nullcontext() if query.is_cpu else sdpa_kernel(ATTENTION):
+            return F.scaled_dot_product_attention(query, key, value, attn_mask=allowed)
     # There, the fused kernel's backward pass takes several times as long as these products.
     scores = (query * query.shape[-1] ** -0.5) @ key.mT
     return scores.masked_fill(~allowed, -torch.inf).softmax(-1) @ value

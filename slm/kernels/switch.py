@@ -13,11 +13,10 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from qspt.core.compiling import compiling, fast_kernels
+from qspt.core.device import ATTENTION
 from qspt.slm.kernels import delta
 
 QWEN = "transformers.models.qwen3_5.modeling_qwen3_5"
-# cuDNN's attention is left out: it takes longer to plan for each new length than to run.
-ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 _patching = threading.RLock()  # What is patched belongs to the whole process.
 
 
@@ -54,7 +53,8 @@ def compile_layers(lm: Any) -> None:
 
 
 def _compiled(forward: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    compiled = torch.compile(forward)
+    # That reduction suits only some sizes, so passes on either side of its limit would each be compiled.
+    compiled = torch.compile(forward, options={"triton.mix_order_reduction": False})
 
     def run(*arguments: Any, **options: Any) -> Tensor:
         if not torch.is_grad_enabled():  # Validation is too short to repay a compilation of its own.
