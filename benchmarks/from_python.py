@@ -9,7 +9,7 @@ def dump(manifest, codec, out):
     from qspt.codec.dump import dump_tokens
     from qspt.data import open_corpus
 
-    dump_tokens(open_corpus(manifest), load_codec(codec), Path(out))
+    dump_tokens(open_corpus(manifest), load_codec(codec), out)
 
 
 def decode(tokens, codec, out):
@@ -17,7 +17,7 @@ def decode(tokens, codec, out):
     from qspt.codec.resynthesis import decode_dataset
     from qspt.data.token_dataset import TokenDataset
 
-    decode_dataset(TokenDataset(tokens), load_codec(codec), Path(out))
+    decode_dataset(TokenDataset(tokens), load_codec(codec), out)
 
 
 def evaluate(manifest, audio, metrics, judge, out):

@@ -32,13 +32,13 @@ _Decoded = list[tuple[_Task, np.ndarray | AudioError]]
 def decode_dataset(
     dataset: TokenDataset,
     codec: Codec,
-    out: Path,
+    out: str | Path,
     n_q: int | None = None,
     batch_seconds: float | None = None,
 ) -> list[Failure]:
     """Write `out/<id>.wav` for each row that doesn't have one yet."""
     n_q = dataset.info.n_q if n_q is None else codec.check_streams(n_q)
-    batch_seconds = batch_seconds_for(codec, batch_seconds)
+    batch_seconds, out = batch_seconds_for(codec, batch_seconds), Path(out)
     if n_q > dataset.info.n_q:
         raise InputError(f"can't decode {n_q} streams: {dataset.folder} has {dataset.info.n_q}")
     with claim_folder(out):

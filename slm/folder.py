@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from tokenizers import Tokenizer
 
 from qspt.core.cards import listing
@@ -18,6 +18,7 @@ from qspt.core.device import DTYPES, Precision
 from qspt.core.errors import InputError, loading
 from qspt.core.files import read_versioned_json, staged_files, write_json
 from qspt.core.hashing import hash_weights
+from qspt.core.weights import load_strictly, read_weights
 from qspt.data.text import Normalizer
 from qspt.data.tokens import CodecRecord
 from qspt.slm.backbone import lm_from_config, read_lm_config
@@ -142,9 +143,8 @@ def build_network(
         network = SpeechNetwork(lm_from_config(lm_config, dtype), config.layout, config.code_features)
     network.lm.tie_weights()
     network.cast(dtype)
-    network.load_state_dict(
-        {**weights, **{name: weights[kept] for name, kept in _tied_names(network).items()}}
-    )
+    tied = {name: weights[kept] for name, kept in _tied_names(network).items() if kept in weights}
+    load_strictly(network, {**weights, **tied}, WEIGHTS)
     return network.eval()
 
 
@@ -163,10 +163,10 @@ def load_parts(
             if not (folder / name).is_file():
                 raise FileNotFoundError(f"the folder has no {name}")
         network = build_network(
-            config, read_lm_config(folder / LM_CONFIG), load_file(folder / WEIGHTS), device, dtype
+            config, read_lm_config(folder / LM_CONFIG), read_weights(folder / WEIGHTS), device, dtype
         )
         if config.lora:
-            add_lora(network.lm, config.lora, load_file(folder / ADAPTER))
+            add_lora(network.lm, config.lora, read_weights(folder / ADAPTER))
             if merge:
                 merge_lora(network.lm)
                 config = config.model_copy(update={"lora": None})

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -145,9 +146,8 @@ class SlmTrainer:
 
     def _mean_losses(self, examples: Examples) -> Tensor:
         sums, counts = torch.zeros(2, 1 + len(self.layout.stream_sizes), device=self.accelerator.device)
-        size = self.settings.batch_size
-        for start in range(0, len(examples), size):
-            rows = [examples[row] for row in range(start, min(start + size, len(examples)))]
+        for numbers in batched(range(len(examples)), self.settings.batch_size):
+            rows = [examples[number] for number in numbers]
             samples = [self.layout.asr_sample(*row) for row in rows] + [
                 self.layout.tts_sample(*row) for row in rows
             ]

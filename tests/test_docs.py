@@ -2,8 +2,12 @@
 
 import ast
 import importlib
+import math
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -72,6 +76,40 @@ def test_the_tutorial_runs_as_written_but_for_its_steps(qspt, tmp_path, monkeypa
     [by_recipe] = tmp_path.glob("runs/compare/evaluations/mini-*")
     assert read_results(by_recipe).systems[2].metrics == read_results("runs/mini").systems[2].metrics
     assert "Paired differences from the best" in Path("runs/report/index.html").read_text()
+
+    # With the models now cached, and a cache of scores that is empty.
+    offline = {**os.environ, "HF_HUB_OFFLINE": "1", "HF_ASSETS_CACHE": "empty"}
+    command = [sys.executable, "-m", "qspt.scripts", "run", "compare.yaml", "--out", "runs/offline"]
+    subprocess.run(command, env=offline, check=True)
+    [again] = tmp_path.glob("runs/offline/evaluations/mini-*")
+    assert read_results(again).systems[2].metrics["wer"] == read_results(by_recipe).systems[2].metrics["wer"]
+
+
+def test_the_python_examples_run(qspt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    row = next(iter(open_corpus(ROOT / "scripts/demo_corpus/test.jsonl")))
+    soundfile.write("clip.flac", wave := row.read(16_000), 16_000)
+    for speaker, subset in enumerate(["train-clean-100", "test-clean"]):
+        (chapter := Path(f"LibriSpeech/{subset}/{speaker}/2")).mkdir(parents=True)
+        (chapter / f"{speaker}-2.trans.txt").write_text(f"{speaker}-2-3 {row.text}")
+        soundfile.write(chapter / f"{speaker}-2-3.flac", wave, 16_000)
+    played, data = [], ["--data", "tokens", "--split", "train-clean-100"]
+    names = {
+        "wave": wave,
+        "first_wave": wave,
+        "second_wave": wave[:999],
+        "play": lambda x, _: played.append(x),
+    }
+    for page in ("codec.md", "tokens.md", "formats.md", "evaluation.md", "generation.md"):
+        if page == "generation.md":
+            assert qspt("train-slm", "tiny", *data, "--steps", 1, "--out", "runs/slm")[0] == 0
+        for code in blocks(page, "python"):
+            exec(code, names)
+    assert [len(x) for x in names["waves"]] == [math.ceil(1.5 * len(wave)), 1499]
+    assert names["rows"]["id"] == ["1-2-3"] and Path("wavs/1-2-3.wav").is_file()
+    assert Path("runs/report/index.html").is_file() and len(names["texts"]) == 2
+    assert sum(map(len, played)) == len(names["speech"].wave)
 
 
 def test_the_documented_metric_scores(qspt, make_corpus, tmp_path, monkeypatch):

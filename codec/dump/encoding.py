@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import batched, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from qspt.codec.dump.layout import Shard
 from qspt.codec.interface import Codec
 from qspt.core.threads import ahead
 from qspt.data.audio import AudioError
-from qspt.data.batching import batch_by_duration
 from qspt.data.token_dataset import TokenRow
 from qspt.data.tokens import Tokens
 from qspt.data.utterance import Utterance
@@ -56,7 +55,7 @@ def encoding(
         for part in encode.parts([(task, wave) for task, wave in batch if not isinstance(wave, AudioError)]):
             yield [result(task, wave, tokens) for (task, wave), tokens in part]
 
-    groups = batch_by_duration(tasks, lambda _: 1, HEADERS_AT_ONCE)
+    groups = batched(tasks, HEADERS_AT_ONCE)
     with ahead(_measured, groups, IO_THREADS, IO_THREADS) as measured:
         batches = similar_batches(
             (t for group in measured for t in group), lambda t: t.seconds, batch_seconds
@@ -71,7 +70,7 @@ def _seconds(batch: list[Task]) -> float:
     return sum(task.seconds for task in batch)
 
 
-def _measured(tasks: list[Task]) -> list[Task]:
+def _measured(tasks: Iterable[Task]) -> list[Task]:
     measured = []
     for task in tasks:
         try:

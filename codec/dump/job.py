@@ -25,7 +25,7 @@ ALONE = Worker()
 def dump_tokens(
     corpus: Corpus,
     codec: Codec,
-    out: Path,
+    out: str | Path,
     n_q: int | None = None,
     batch_seconds: float | None = None,
     worker: Worker = ALONE,
@@ -35,7 +35,7 @@ def dump_tokens(
     Of several workers, the last to finish seals the dataset and returns the failures of all.
     """
     n_q, batch_seconds = codec.check_streams(n_q), batch_seconds_for(codec, batch_seconds)
-    corpus = with_dataset_splits(corpus)
+    corpus, out = with_dataset_splits(corpus), Path(out)
     settings: dict[str, Any] = {"splits": list(corpus.splits), "codec": codec.fingerprint, "n_q": n_q}
     check_settings(out, "tokenize", settings, unknown=["corpus", "layout"])
     layout, settings["corpus"] = plan(corpus, codec.frame_rate * n_q)

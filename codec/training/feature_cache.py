@@ -2,7 +2,7 @@
 
 import hashlib
 from copy import deepcopy
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,10 +79,10 @@ class FeatureCache:
     def fill(self, index: CorpusIndex, accelerator: Any) -> tuple[list[Entry], list[Failure]]:
         """Compute what is missing, shared between the processes. Each gets all the entries."""
         mine = range(accelerator.process_index, len(index), accelerator.num_processes)
-        results, numbers = [], iter(mine)
+        results = []
         quiet = not accelerator.is_main_process
         with progress(None, "features", total=len(mine), unit=" clips", delay=2, disable=quiet) as bar:
-            while part := list(islice(numbers, ROWS_AT_ONCE)):
+            for part in batched(mine, ROWS_AT_ONCE):
                 rows = list(zip(part, index.rows(part)))
                 done = (
                     share_cores(self._entries, rows)

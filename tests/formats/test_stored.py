@@ -14,7 +14,7 @@ from qspt.codec import load_codec
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
 from qspt.eval.report import write_report
-from qspt.slm import SpeechLM
+from qspt.slm import Sampling, SpeechLM
 
 
 @pytest.fixture
@@ -59,3 +59,12 @@ def test_the_recipe_is_finished_and_both_checkpoints_train_on(qspt, stored):
             json.loads(row)["step"] for row in (stored(folder) / "metrics.jsonl").read_text().splitlines()
         ]
         assert steps == [1, 2]
+
+
+@pytest.mark.parametrize("merge", [True, False])
+def test_the_lora_model_still_knows_its_rows_by_heart(stored, merge):
+    """It is 150 steps of `tiny+lora` on the stored tokens, from a random Llama of one layer."""
+    model = SpeechLM.from_pretrained("lora", stored("codecs/*"), merge_lora=merge)
+    rows = list(TokenDataset(stored("tokens/*")))
+    spoken = model.speak([row.text for row in rows], Sampling(temperature=0))
+    assert [item.tokens.codes.tolist() for item in spoken] == [row.tokens.codes.tolist() for row in rows]

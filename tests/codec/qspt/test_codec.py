@@ -7,9 +7,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from qspt.codec import load_codec
+from qspt.codec.dump import Worker, dump_tokens
 from qspt.codec.qspt.codec import QsptCodec
 from qspt.codec.qspt.compression import Boundaries
 from qspt.core.errors import InputError
+from qspt.data import open_corpus
+from qspt.data.token_dataset import TokenDataset
 
 PRESETS = ["tiny", "tiny+shared-weights", "tiny+average-pooling", "tiny+similarity-merging"]
 LENGTHS = [1, 399, 1_280, 2_560, 2_561, 3_841, 20_000]
@@ -39,6 +42,23 @@ def test_a_batch_gives_the_tokens_and_sound_of_single_files(preset, small, make_
         if tokens.frame_lengths is None:
             assert tokens.codes.shape == (8, math.ceil(len(wave) / 2560))
     assert len(set(batch[-1].codes[0])) > 1, "equal codes would prove nothing"
+
+
+def test_a_dump_in_shards_and_in_another_order_has_the_same_tokens(small, make_codec, make_corpus, tmp_path):
+    codec, forward = (
+        make_codec(small(), torch.float64),
+        make_corpus(tmp_path / "in", [0.3, 1.1, 0.7, 0.2, 0.9]),
+    )
+    backward = forward.with_name("backward.jsonl")
+    backward.write_text("\n".join(reversed(forward.read_text().splitlines())))
+    dump_tokens(open_corpus(forward), codec, tmp_path / "whole")
+    for job in range(2):
+        dump_tokens(open_corpus(backward), codec, tmp_path / "shards", worker=Worker(job, 2))
+    whole, shards = (
+        {row.id: row.tokens.codes.tolist() for row in TokenDataset(tmp_path / name)}
+        for name in ("whole", "shards")
+    )
+    assert len(whole) == 5 and whole == shards
 
 
 @pytest.mark.parametrize("preset", ["tiny", "tiny+similarity-merging"])
