@@ -14,7 +14,7 @@ codecs:
         adapters: {after: 3, width: 256, inner_width: 512}
         fsq: {blocks: 2, width: 256, inner_width: 512}
       features: {cache: "{out}/features", speeds: []}
-      data: {batch_seconds: 123}
+      data: {batch_seconds: 123}  # 32 crops.
       optimizer: {decay_steps: 1000}
       loop: {steps: 1000}
   queries: {<<: *arm, train: mini+no-text-loss}
