@@ -106,7 +106,7 @@ def test_both_utmos_layouts_and_safetensors_are_one_judge(layouts, judges, tmp_p
 @pytest.mark.parametrize(
     ("key", "change", "message"),
     [
-        ("layer3.SE_Connect.linear1.bias", None, "lacks weights, such as .*bias"),
+        ("layer3.SE_Connect.linear1.bias", None, r"lacks weights.*gate\.0\.bias \(1 in all\)"),
         ("feature_extract.model.encoder.layers.2.fc2.weight", None, r"lacks weights.*\(1 in all\)"),
         ("feature_weight", torch.zeros(25), "wrong shape, such as feature_weight"),
     ],
