@@ -11,6 +11,7 @@ import soundfile
 from datasets import load_dataset
 
 from qspt.codec import load_codec
+from qspt.core.run import Failure, read_failures
 from qspt.data import open_corpus
 from qspt.data.token_dataset import TokenDataset
 from qspt.eval.report import write_report
@@ -32,6 +33,21 @@ def test_the_codec_gives_the_tokens_that_the_dataset_holds(qspt, stored, tmp_pat
         assert (row.id, row.text) == (source.id, source.text)
     assert qspt("decode", folder, "--codec", stored("codecs/*"), "--out", "wavs")[0] == 0
     assert soundfile.info("wavs/john.wav").duration == soundfile.info("john.flac").duration
+
+
+@pytest.mark.parametrize("folder", ["dump-unfinished", "dump-with-failures"])
+def test_a_dump_that_lacks_a_row_gains_it_and_keeps_the_other(qspt, stored, folder):
+    Path("ljspeech.flac").unlink()  # So its row can only be the stored one.
+    assert qspt("tokenize", "speech.jsonl", "--codec", stored("codecs/*"), "--out", folder)[0] == 0
+    ours, whole = (
+        [(row.id, row.tokens.codes.tolist()) for row in TokenDataset(path)]
+        for path in (folder, stored("tokens/*"))
+    )
+    assert ours == whole and not read_failures(Path(folder))
+
+
+def test_the_failures_name_their_row_and_cause(stored):
+    assert read_failures(Path("dump-with-failures")) == [Failure("john", "john.flac: no such file")]
 
 
 def test_the_speech_lm_speaks_and_knows_its_training_data(stored):
