@@ -65,7 +65,7 @@ def inferring(layer: nn.Module, x: Tensor) -> bool:
     return False
 
 
-def _prepare(
+def prepare(
     layer: nn.Module,
     kind: str,
     weight: Callable[[], Tensor],
@@ -93,7 +93,7 @@ def _prepare(
 
 def _linear(layer: nn.Module, x: Tensor, weight: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
     reorder = torch.ops.mkldnn._reorder_linear_weight
-    matrix = _prepare(
+    matrix = prepare(
         layer, "product", lambda: weight().flatten(1).contiguous(), lambda w: reorder(w, MANY_ROWS)
     )
     return _onednn_product(x, matrix, bias)  # Also before it is prepared, so that the rounding never changes.
@@ -126,7 +126,7 @@ def convolution(layer: Any, x: Tensor, weight: Callable[[], Tensor], shape: Conv
     else:  # As a convolution, this would take longer to set up for each new length than to run.
         return _linear(layer, _windows(x, kernel, shape), lambda: weight().permute(0, 2, 3, 1), layer.bias)
     length = None if transposed else image.shape
-    packed = _prepare(layer, "convolution", weight, lambda plain: reorder(plain, *sizes, image.shape), length)
+    packed = prepare(layer, "convolution", weight, lambda plain: reorder(plain, *sizes, image.shape), length)
     return run(image, packed, layer.bias, *sizes, "none", [], "").permute(0, 2, 3, 1)
 
 

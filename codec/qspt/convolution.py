@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
-from qspt.codec.qspt.kernels import Geometry, convolve
+from qspt.codec.qspt.kernels import Geometry, convolve, fourier
 from qspt.core.counting import ceil_div
-from qspt.core.onednn import convolution, inferring
+from qspt.core.onednn import convolution, inferring, prepare
 
 
 class _Convolution(nn.Module):
@@ -44,6 +44,13 @@ class Conv(_SequenceConvolution):
         super().__init__(
             (out, 1, kernel, channels), out, Geometry((1, stride), (0, padding), (1, dilation)), gain
         )
+
+    def forward(self, x: Tensor) -> Tensor:
+        taps, stride, dilation = self.kernel_size[1], self.geometry.stride[1], self.geometry.dilation[1]
+        if stride == 1 and inferring(self, x) and fourier.suits(x, taps, self.out_channels):
+            spectra = prepare(self, "spectra", lambda: fourier.kernel_spectra(self.weight[:, 0]), lambda s: s)
+            return fourier.convolve(x[0], spectra, self.bias, taps, dilation)[None]
+        return super().forward(x)
 
 
 class UpConv(_SequenceConvolution):

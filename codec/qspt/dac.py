@@ -29,7 +29,8 @@ class ResidualUnit(nn.Module):
         self.snake2, self.conv2 = Snake(channels), Conv(channels, channels, 1)
 
     def forward(self, x: Tensor, packing: Packing) -> Tensor:
-        return self.conv2(self.snake2(self.conv1(self.snake1(x, packing)), packing)) + x
+        y = self.conv2(self.snake2(self.conv1(self.snake1(x, packing)), packing))
+        return y.add_(x) if y.is_inference() else y + x
 
 
 class EncoderStage(nn.Module):

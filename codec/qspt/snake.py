@@ -26,7 +26,7 @@ def _sine_in_place(x: Tensor) -> Tensor:
 def _value(x: Tensor, alpha: Tensor, mask: Tensor) -> Tensor:
     wide = at_least_float32(x)
     y = _sine_in_place(alpha * wide).square_()
-    return torch.addcmul(wide, y, (alpha + EPSILON).reciprocal()).mul_(mask[:, None]).to(x.dtype)
+    return torch.addcmul(wide, y, (alpha + EPSILON).reciprocal(), out=y).mul_(mask[:, None]).to(x.dtype)
 
 
 @fused

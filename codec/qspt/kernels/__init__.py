@@ -1,4 +1,4 @@
-"""All optional acceleration of training, behind one switch. Results are the same up to rounding."""
+"""Faster convolutions, with the same results up to rounding. Those for training are behind one switch."""
 
 from qspt.codec.qspt.kernels.dispatch import convolve
 from qspt.codec.qspt.kernels.geometry import Geometry

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from qspt.codec.qspt.convolution import Conv, SpectrumConv, UpConv
-from qspt.codec.qspt.kernels import dispatch, fast_kernels, fused
+from qspt.codec.qspt.kernels import dispatch, fast_kernels, fourier, fused
 from qspt.core import compiling, onednn
 from qspt.core.errors import InputError
 
@@ -80,6 +80,22 @@ def test_the_papers_widest_layers_take_winograd_and_compile_once():
     with torch.compiler.set_stance("fail_on_recompile"):
         check(Conv(512, 1024, 5, stride=3), (1, 900, 512), "_Winograd")
         check(SpectrumConv(32, 32, (3, 9), stride=2), (1, 40, 51, 32), "_Winograd")
+
+
+@pytest.mark.parametrize("dilation", [1, 3, 9])
+def test_products_of_spectra_equal_the_stock_layer_and_follow_a_new_weight(monkeypatch, dilation):
+    monkeypatch.setattr(onednn, "BEATS_MKL", False)
+    monkeypatch.setattr(fourier, "FEWEST_FRAMES", 1)
+    torch.manual_seed(dilation)
+    layer = Conv(64, 72, 7, dilation=dilation)
+    for frames in [1, 9, 10, 11, 90, 91, 2561, 5200, 7681]:
+        x = torch.randn(1, frames, 64)
+        with torch.inference_mode():
+            ours, theirs = layer(x), stock(layer, x)
+        assert ours.shape == theirs.shape and (ours - theirs).abs().max() < 5e-6
+        with torch.no_grad():
+            layer.parametrizations.weight.original1.normal_()
+    assert list(onednn._histories[layer].copies) == ["spectra"]
 
 
 def test_the_switch_is_off_outside_its_block():
