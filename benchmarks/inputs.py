@@ -58,12 +58,13 @@ class Inputs:
         return out
 
     def speech(self, minutes):
-        """Whole files from all over the corpus: a manifest, and its rows."""
+        """Whole files from all over the corpus, up to `minutes`: a manifest, and its rows."""
         rows, seconds = [], 0
         for row in self.rows:
-            if seconds < 60 * minutes:
+            if seconds + row.seconds() <= 60 * minutes:
                 rows.append(row)
                 seconds += row.seconds()
+        rows = rows or [min(self.rows, key=lambda row: row.seconds())]
         lines = (
             {"id": r.id, "audio_filepath": str(Path(r.path).resolve()), "text": r.text, "speaker": r.speaker}
             for r in rows
