@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any
 
 from qspt.core.errors import InputError
@@ -13,13 +14,22 @@ from qspt.core.errors import InputError
 PARTIAL = ".partial-"
 
 
+def _status(path: Path) -> os.stat_result | None:
+    try:
+        return path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
 def exists(path: Path) -> bool:
     """Unlike `Path.exists`, this raises if it can't tell, as when access is denied or a mount is stale."""
-    try:
-        path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
+    return _status(path) is not None
+
+
+def file_size(path: Path) -> int | None:
+    """None if there is no regular file. Like `exists`, it raises if it can't tell."""
+    status = _status(path)
+    return status.st_size if status and S_ISREG(status.st_mode) else None
 
 
 def sync(path: Path) -> None:

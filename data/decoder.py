@@ -10,7 +10,7 @@ import numpy as np
 import soundfile
 
 from qspt.core.errors import InputError, first_line
-from qspt.core.files import exists
+from qspt.core.files import file_size
 from qspt.data import mp3
 from qspt.data.packed import unpack
 
@@ -80,10 +80,8 @@ def opened(address: str | Path) -> Iterator[Decoder]:
     """
     try:
         source = unpack(str(address))
-        if isinstance(source, Path) and not (exists(source) and source.is_file()):
-            raise AudioError(f"{source}: no such file")
-        if isinstance(source, Path) and not source.stat().st_size:
-            raise AudioError(f"{address} is an empty file")
+        if isinstance(source, Path) and not (size := file_size(source)):
+            raise AudioError(f"{source}: no such file" if size is None else f"{address} is an empty file")
         with Decoder(str(address), source) as decoder:
             if decoder.frames > UNKNOWN_LENGTH:
                 raise AudioError(f"{address} does not state its length: it is truncated or was never closed")

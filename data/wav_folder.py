@@ -9,7 +9,7 @@ import numpy as np
 import soundfile
 
 from qspt.core.errors import first_line
-from qspt.core.files import exists
+from qspt.core.files import file_size
 from qspt.core.run import FAILURES, LOCK, RECORD
 from qspt.data.audio import AudioError, write_wav
 from qspt.data.utterance import wav_path
@@ -38,7 +38,7 @@ class WavFolder:
                 if (self.folder / step).is_symlink():
                     raise AudioError(f"{step} is a symbolic link, which may lead out of the folder")
                 self._take(step.as_posix(), step == name, f"the id {utterance_id!r}")
-            return None if exists(path) and path.is_file() else path
+            return path if file_size(path) is None else None
         except OSError as error:
             raise _blame(error) from None
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from qspt.core.errors import InputError
-from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in, is_visible, refuse_unlisted
+from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in, is_visible, listing, refuse_unlisted
 from qspt.data.corpora.lines import numbered_lines
 from qspt.data.utterance import Split, Utterance
 
@@ -20,7 +20,7 @@ def find_splits(path: Path) -> dict[str, Split]:
     root = path.resolve()
     if not _has_audio(root):
         return {}
-    folders = [folder for folder in sorted(root.iterdir()) if is_visible(folder.name) and folder.is_dir()]
+    folders = [root / name for name in sorted(listing(root)[0])]
     if any(SPLIT_WORD.match(folder.name) for folder in folders) and not files_in(root, AUDIO):
         return {folder.name: partial(_read, folder, root) for folder in folders if _has_audio(folder)}
     return {"train": partial(_read, root, root)}

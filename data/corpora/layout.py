@@ -25,22 +25,20 @@ def refuse_unlisted(error: OSError) -> NoReturn:
     raise InputError(f"can't list {error.filename}: {error.strerror}") from error
 
 
-def files_in(path: Path, endings: tuple[str, ...], deepest: int = 0) -> list[Path]:
-    """`path` itself, or the files up to `deepest` folders below it, whose names end so in any case.
+def listing(folder: Path) -> tuple[list[str], list[str]]:
+    """The names of its folders and of its files, but for hidden ones such as macOS's `._name`."""
+    _, folders, files = next(os.walk(folder, onerror=refuse_unlisted))
+    return list(filter(is_visible, folders)), list(filter(is_visible, files))
 
-    Hidden files and folders are skipped, which covers the `._name` files that macOS leaves.
-    """
+
+def files_in(path: Path, endings: tuple[str, ...], deepest: int = 0) -> list[Path]:
+    """`path` itself, or the files up to `deepest` folders below it, whose names end so in any case."""
     if not path.is_dir():
         return [path.parent.resolve() / path.name] if path.name.lower().endswith(endings) else []
-    found = []
-    with os.scandir(path.resolve()) as entries:
-        for entry in entries:
-            if not is_visible(entry.name):
-                continue
-            if entry.is_dir():
-                found += files_in(Path(entry.path), endings, deepest - 1) if deepest else []
-            elif entry.name.lower().endswith(endings):
-                found.append(Path(entry.path))
+    folders, files = listing(path := path.resolve())
+    found = [path / name for name in files if name.lower().endswith(endings)]
+    for name in folders if deepest else ():
+        found += files_in(path / name, endings, deepest - 1)
     return sorted(found)
 
 

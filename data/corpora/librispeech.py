@@ -1,13 +1,12 @@
 """LibriSpeech: `<subset>/<speaker>/<chapter>/<id>.flac`, with `<speaker>-<chapter>.trans.txt` beside them."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
-from qspt.data.corpora.layout import is_visible, refuse_unlisted
+from qspt.core.errors import InputError
+from qspt.data.corpora.layout import listing
 from qspt.data.corpora.lines import numbered_lines
 from qspt.data.utterance import Split, Utterance
 
@@ -23,15 +22,19 @@ def find_splits(path: Path) -> dict[str, Split]:
 
 def _transcripts(root: Path) -> list[Path]:
     """At the least depth that has any. `glob` would pass over a folder that it can't list, and its rows."""
-    folders, errors = [root], list[OSError]()
+    folders, errors = [root], list[InputError]()
     for _ in range(DEEPEST + 1):
         found, below = list[Path](), list[Path]()
         for folder in folders:
-            for _, inner, names in islice(os.walk(folder, onerror=errors.append), 1):
-                found += (folder / n for n in filter(is_visible, names) if n.endswith(".trans.txt"))
-                below += (folder / n for n in filter(is_visible, inner))
+            try:
+                inner, names = listing(folder)
+            except InputError as error:  # It matters only if this turns out to be LibriSpeech.
+                errors.append(error)
+                continue
+            found += (folder / name for name in names if name.endswith(".trans.txt"))
+            below += (folder / name for name in inner)
         if found and errors:
-            refuse_unlisted(errors[0])
+            raise errors[0]
         if found:
             return sorted(found)
         folders = below
