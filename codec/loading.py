@@ -25,6 +25,11 @@ _FACTORY = re.compile(r"[A-Za-z_][\w.]*:[A-Za-z_]\w*")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
+def is_named(name: str) -> bool:
+    """Whether it is one of qspt's own names, which come before a folder of that name."""
+    return name in NAMED or name in PEERS
+
+
 def is_factory(name: str) -> bool:
     return bool(_FACTORY.fullmatch(name))
 
@@ -47,9 +52,9 @@ def _load(name: str, device: str | torch.device | None, options: dict[str, Any])
         if is_factory(name):
             loaded = _from_factory(name, options)
         else:
-            if name not in NAMED and Path(name).is_dir():
+            if not is_named(name) and Path(name).is_dir():
                 name = str(Path(name).resolve())
-            elif name not in NAMED and (not _HUB_ID.fullmatch(name) or Path(name).parent.is_dir()):
+            elif not is_named(name) and (not _HUB_ID.fullmatch(name) or Path(name).parent.is_dir()):
                 names = ", ".join([*NAMED, *PEERS])
                 raise InputError(
                     f"unknown codec '{name}': give {names}, a folder, a hub id or module:factory"

@@ -27,14 +27,18 @@ def positive_int(text: str) -> int:
     return int(text)
 
 
+def _is_number(text: str) -> bool:
+    return text.replace(".", "", 1).isdecimal()
+
+
 def positive_number(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal() or not float(text):
+    if not _is_number(text) or not float(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a number above 0")
     return float(text)
 
 
 def seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
+    if not _is_number(text):
         raise argparse.ArgumentTypeError(f"'{text}' is not a number of seconds")
     return float(text)
 

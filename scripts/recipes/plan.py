@@ -77,13 +77,11 @@ class Plan:
 
     def _given(self, codec: str, user: str, parents: tuple[str, ...]) -> Tokenizer:
         """Another codec of the recipe, or else any CODEC."""
-        from qspt.codec.loading import NAMED
-        from qspt.codec.peers.options import PEERS
+        from qspt.codec.loading import is_named
 
         if codec != user and self.recipe.codecs.get(codec):
             return self._codec(codec, parents)
-        named = codec in NAMED or codec in PEERS  # A folder of such a name is not the codec.
-        return Tokenizer(codec, (), codec if named else stamp(codec))
+        return Tokenizer(codec, (), codec if is_named(codec) else stamp(codec))
 
     def _train_codec(self, name: str, codec: Codec, words: Sequence[str], parents: tuple[str, ...]) -> Stage:
         from qspt.codec.training.config import PRESETS, TrainSettings

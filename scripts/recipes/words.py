@@ -3,6 +3,7 @@
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,7 @@ def launcher_options(launch: str | None) -> tuple[str, ...] | None:
 
 
 def uses_deepspeed(launch: Sequence[str]) -> bool:
-    """Whether these options of `accelerate launch` ask for it, or name a shipped config that does."""
-    shipped = (Path(word) for word in launch if Path(word).parent == CONFIGS)
-    return "--use_deepspeed" in launch or any("DEEPSPEED" in path.read_text() for path in shipped)
+    """Whether these options of `accelerate launch` ask for it, or name a config that does."""
+    words = [part for word in launch for part in word.split("=", 1)]
+    configs = [Path(value) for option, value in pairwise(words) if option == "--config_file"]
+    return "--use_deepspeed" in words or any(b"DEEPSPEED" in c.read_bytes() for c in configs if c.is_file())

@@ -151,8 +151,10 @@ def test_a_fault_stops_a_recipe_before_any_stage(qspt, recipe, ran, tmp_path, wo
 
 def test_so_does_a_missing_deepspeed(qspt, recipe, ran, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deepspeed", None)
-    status, _, error = qspt("run", recipe, "slms.lm.launch=zero2", "--out", tmp_path / "out")
-    assert status == 2 and "pip install 'qspt[deepspeed]'" in error and not ran
+    (own := tmp_path / "own.yaml").write_text("distributed_type: DEEPSPEED\n")
+    for launch in ("zero2", f"--config_file={own}"):
+        status, _, error = qspt("run", recipe, f"slms.lm.launch={launch}", "--out", tmp_path / "out")
+        assert status == 2 and "pip install 'qspt[deepspeed]'" in error and not ran
 
 
 def test_a_folder_with_a_codecs_name_changes_no_stage(recipe, tmp_path, monkeypatch):
