@@ -27,8 +27,15 @@ def refuse_unlisted(error: OSError) -> NoReturn:
 
 def listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its folders and of its files, but for hidden ones such as macOS's `._name`."""
-    _, folders, files = next(os.walk(folder, onerror=refuse_unlisted))
-    return list(filter(is_visible, folders)), list(filter(is_visible, files))
+    folders, files = list[str](), list[str]()
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                if is_visible(entry.name):  # `os.walk` would take a link that it can't follow for a file.
+                    (folders if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        refuse_unlisted(error)
+    return folders, files
 
 
 def files_in(path: Path, endings: tuple[str, ...], deepest: int = 0) -> list[Path]:

@@ -139,6 +139,12 @@ def test_a_folder_that_cannot_be_listed_is_not_left_out(librispeech, tmp_path, d
             list(open_corpus(source))
 
 
+def test_nor_is_a_linked_subset_that_cannot_be_reached(librispeech):
+    (librispeech / "train-clean-5").symlink_to("train-clean-5")
+    with pytest.raises(InputError, match=r"can't list .*train-clean-5: Too many levels"):
+        open_corpus(librispeech)
+
+
 def test_audio_out_of_reach_is_not_called_missing(tmp_path, deny):
     deny("stat", tmp_path / "one.wav")
     with pytest.raises(AudioError, match="Permission denied"):
