@@ -32,7 +32,7 @@ from qspt.core.weights import load_strictly, read_weights
 from qspt.data.tokens import Tokens, Windowing
 
 WEIGHTS = "model.safetensors"
-PASS_SECONDS = {"cpu": 15.0, "gpu": 1200.0}
+PASS_SECONDS = {"cpu": 15.0, "gpu": 1200.0}  # A processor's threads wait for a batch's last pass.
 FUSED_SECONDS = 300  # On a GPU, a pass this long means a job that repays compiling.
 # In pairs of acoustic frames. So 40 s go whole, and a window is just under the 30 s of training.
 WHOLE, CORE, CONTEXT = 250, 144, 20

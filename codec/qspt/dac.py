@@ -77,6 +77,10 @@ class EdgeConv(nn.Module):
         return packing.split(self.conv(self.snake(x, packing) if self.snake else x))
 
 
+def _inferring_on_processor(items: list[Tensor]) -> bool:
+    return items[0].is_cpu and torch.is_inference_mode_enabled()
+
+
 class DacPair(WaveformPair):
     sample_rate = 16_000
 
@@ -106,16 +110,20 @@ class DacPair(WaveformPair):
     def encode(self, waves: Sequence[Tensor]) -> list[Tensor]:
         items = [self.whole_frames(wave)[None, :, None] for wave in waves]
         fine, coarse = self.encoder[: 1 + self.fine_stages], self.encoder[1 + self.fine_stages :]
-        return [item[0] for item in coarse(self._finely(fine, items, self.fine_hop))]
+        return [item[0] for item in self._coarsely(coarse, self._finely(fine, items, self.fine_hop))]
 
     def decode(self, features: Sequence[Tensor]) -> list[Tensor]:
         coarse, fine = self.decoder[: -1 - self.fine_stages], self.decoder[-1 - self.fine_stages :]
-        items = self._finely(fine, coarse([item[None] for item in features]), 1)
+        items = self._finely(fine, self._coarsely(coarse, [item[None] for item in features]), 1)
         return [at_least_float32(item).flatten().tanh() for item in items]
+
+    def _coarsely(self, layers: nn.Module, items: list[Tensor]) -> list[Tensor]:
+        """A tile of `fourier` is wider than a gap, and would pass a loud item's rounding on to the next."""
+        return [layers([item])[0] for item in items] if _inferring_on_processor(items) else layers(items)
 
     def _finely(self, layers: nn.Module, items: list[Tensor], hop: int) -> list[Tensor]:
         """The layers nearest the wave hold most of the activations, which a processor keeps in its cache."""
-        if not (items[0].is_cpu and torch.is_inference_mode_enabled()):
+        if not _inferring_on_processor(items):
             return layers(items)
         pieces = Pieces(
             max(PIECE // self.fine_hop, 4 * self.fine_reach), self.fine_reach, self.fine_reach, hop

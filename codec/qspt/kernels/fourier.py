@@ -17,13 +17,14 @@ from qspt.core.counting import ceil_div
 
 TILE = 16
 BLOCK = 256  # Tiles at a time, so that their spectra stay in the cache.
-FEWEST_TAPS, FEWEST_CHANNELS, FEWEST_FRAMES = 7, 64, 256  # Below these, the transforms cost what they save.
+TAPS = (7, 9)
+FEWEST_CHANNELS, FEWEST_FRAMES = 64, 128  # Below these, the transforms cost what they save.
 
 
 def suits(x: Tensor, taps: int, out: int) -> bool:
     """For `x` of shape [n, time, channels]. With AVX-512, oneDNN's products have twice the speed of these."""
-    large = taps >= FEWEST_TAPS and min(x.shape[2], out) >= FEWEST_CHANNELS and x.shape[1] >= FEWEST_FRAMES
-    return large and taps % 2 == 1 and len(x) == 1 and x.dtype == torch.float32 and not onednn.BEATS_MKL
+    large = min(x.shape[2], out) >= FEWEST_CHANNELS and x.shape[1] >= FEWEST_FRAMES
+    return large and taps in TAPS and len(x) == 1 and x.dtype == torch.float32 and not onednn.BEATS_MKL
 
 
 @cache

@@ -6,8 +6,12 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from qspt.codec.qspt.config import DacConfig
 from qspt.codec.qspt.convolution import Conv, SpectrumConv, UpConv
+from qspt.codec.qspt.dac import DacPair
 from qspt.codec.qspt.kernels import dispatch, fast_kernels, fourier, fused
+from qspt.codec.qspt.sequences import Packing
+from qspt.codec.qspt.snake import Snake
 from qspt.core import compiling, onednn
 from qspt.core.errors import InputError
 
@@ -150,3 +154,24 @@ def test_a_missing_compiler_is_named_with_the_way_around_it():
     with torch._inductor.config.patch(broken), fast_kernels(), pytest.raises(InputError) as raised:
         fused(lambda x: x.sin() + 1)(torch.ones(5))
     assert "no-such-compiler" in str(raised.value) and "loop.fast_kernels=false" in str(raised.value)
+
+
+def test_a_wide_dac_matches_float64_whatever_its_neighbour(monkeypatch):
+    monkeypatch.setattr(onednn, "BEATS_MKL", False)
+    torch.manual_seed(0)
+    pair = DacPair(DacConfig(kind="dac", encoder_width=16, decoder_width=512, strides=[2, 2, 2]), 64)
+    wave, features = 0.05 * torch.randn(2400), torch.randn(300, 64)
+    exact = copy.deepcopy(pair).double()
+    with torch.inference_mode():
+        for name, x in [("encode", wave), ("decode", features)]:
+            ours, [wanted] = getattr(pair, name)([1e9 * x, x])[1], getattr(exact, name)([x.double()])
+            assert (ours - wanted).norm() < 1e-5 * wanted.norm()
+
+
+def test_snake_compiles_whole_and_keeps_its_values():
+    torch.manual_seed(0)
+    layer, x = Snake(8), torch.randn(1, 30, 8)
+    alpha, packing = layer.alpha.data.uniform_(0.5, 2), Packing.plan([x], 2)
+    with fast_kernels(), torch._dynamo.error_on_graph_break(True):
+        [y] = packing.split(layer(packing.join([x]), packing))
+    torch.testing.assert_close(y, x + (alpha * x).sin() ** 2 / alpha)
