@@ -58,10 +58,10 @@ class Inputs:
         return out
 
     def speech(self, minutes):
-        """Whole files from all over the corpus, up to `minutes`: a manifest, and its rows."""
+        """Whole files from all over the corpus, a tenth over `minutes` at most: a manifest, and its rows."""
         rows, seconds = [], 0
         for row in self.rows:
-            if seconds + row.seconds() <= 60 * minutes:
+            if seconds < 60 * minutes and seconds + row.seconds() <= 1.1 * 60 * minutes:
                 rows.append(row)
                 seconds += row.seconds()
         rows = rows or [min(self.rows, key=lambda row: row.seconds())]

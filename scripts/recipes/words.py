@@ -1,6 +1,7 @@
 """From a recipe's values to words on a command line."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -10,6 +11,8 @@ from typing import Any
 from qspt.core.errors import InputError
 
 CONFIGS = Path(__file__).parents[1] / "accelerate"
+CONFIG_OPTIONS = ("--config_file", "--config-file")
+DEEPSPEED = re.compile(rb"^[^#\n]*distributed_type\W+DEEPSPEED", re.MULTILINE)
 
 
 def flags(options: Mapping[str, Any]) -> list[str]:
@@ -58,5 +61,6 @@ def launcher_options(launch: str | None) -> tuple[str, ...] | None:
 def uses_deepspeed(launch: Sequence[str]) -> bool:
     """Whether these options of `accelerate launch` ask for it, or name a config that does."""
     words = [part for word in launch for part in word.split("=", 1)]
-    configs = [Path(value) for option, value in pairwise(words) if option == "--config_file"]
-    return "--use_deepspeed" in words or any(b"DEEPSPEED" in c.read_bytes() for c in configs if c.is_file())
+    configs = [Path(value) for option, value in pairwise(words) if option in CONFIG_OPTIONS]
+    asked = (DEEPSPEED.search(config.read_bytes()) for config in configs if config.is_file())
+    return "--use_deepspeed" in words or "--use-deepspeed" in words or any(asked)
