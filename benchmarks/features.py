@@ -139,6 +139,7 @@ def codec_training(inputs, share):
     steps, (manifest, _), preset = max(1, round(10 * share)), inputs.speech(30), inputs.options.preset
     # The baseline needs over 23 GB for the preset's 30 s.
     changes = [f"loop.steps={steps}", "data.batch_seconds=15", "data.max_seconds=15"]
+    changes.append("discriminators.crop_seconds=null")  # It never crops.
     words = [preset, "--random-init", "--data", manifest, "--out", OUT, *changes]
     python = ["train_codec", preset, manifest, OUT, *changes]
     return Job(

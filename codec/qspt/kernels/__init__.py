@@ -1,4 +1,4 @@
-"""Faster convolutions, with the same results up to rounding. Those for training are behind one switch."""
+"""Faster convolutions, with the same results up to rounding. Compiled ones are behind one switch."""
 
 from qspt.codec.qspt.kernels.dispatch import convolve
 from qspt.codec.qspt.kernels.geometry import Geometry

@@ -102,11 +102,13 @@ def test_products_of_spectra_equal_the_stock_layer_and_follow_a_new_weight(monke
     assert list(onednn._histories[layer].copies) == ["spectra"]
 
 
-def test_the_switch_is_off_outside_its_block():
-    layer, x = Conv(4, 4, 7), torch.randn(1, 20, 4)
+def test_the_switch_is_off_outside_its_block(small_is_enough):
+    layer, x = Conv(4, 4, 5), torch.randn(1, 20, 4)
     with pytest.raises(ZeroDivisionError), fast_kernels():
         raise ZeroDivisionError
-    assert not compiling.is_enabled() and "ConvolutionBackward0" in ancestors(layer(x).grad_fn)
+    assert not compiling.is_enabled() and "BlockedConvolutionBackward" in ancestors(layer(x).grad_fn)
+    with torch.backends.mkldnn.flags(enabled=False):
+        assert "ConvolutionBackward0" in ancestors(layer(x).grad_fn)
 
 
 def test_a_convolution_is_the_same_as_a_product_prepared_or_plain_and_is_prepared_for_one_shape():
