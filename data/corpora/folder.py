@@ -1,12 +1,11 @@
 """A plain folder of audio at any depth, with an optional `.txt` beside each file. Or one audio file."""
 
-import os
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from qspt.core.errors import InputError
-from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in, is_visible, listing, refuse_unlisted
+from qspt.data.corpora.layout import AUDIO, SPLIT_WORD, files_in, listing
 from qspt.data.corpora.lines import numbered_lines
 from qspt.data.utterance import Split, Utterance
 
@@ -28,12 +27,13 @@ def find_splits(path: Path) -> dict[str, Split]:
 
 def _walk(top: Path) -> Iterator[tuple[Path, Path | None]]:
     """Each audio file with its text file. Links to folders are followed, unless they lead back up."""
-    for folder, below, names in os.walk(top, onerror=refuse_unlisted, followlinks=True):
-        here = Path(folder)
+    waiting = [top]
+    while waiting:
+        below, names = listing(here := waiting.pop())
         above = {parent.resolve() for parent in (here, *here.parents)} if below else set()
-        below[:] = sorted(name for name in below if is_visible(name) and (here / name).resolve() not in above)
+        waiting += (here / n for n in sorted(below, reverse=True) if (here / n).resolve() not in above)
         texts = {name[:-4]: here / name for name in names if name.lower().endswith(".txt")}
-        for name in sorted(filter(is_visible, names)):
+        for name in sorted(names):
             if name.lower().endswith(AUDIO):
                 yield here / name, texts.get(name.rpartition(".")[0])
 

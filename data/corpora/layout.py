@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 from pathlib import Path, PurePath
-from typing import NoReturn
 
 from qspt.core.errors import InputError
 from qspt.data.utterance import Split, Utterance
@@ -21,10 +20,6 @@ def is_visible(name: str) -> bool:
     return not name.startswith(".") and name not in ("__MACOSX", "lost+found")
 
 
-def refuse_unlisted(error: OSError) -> NoReturn:
-    raise InputError(f"can't list {error.filename}: {error.strerror}") from error
-
-
 def listing(folder: Path) -> tuple[list[str], list[str]]:
     """The names of its folders and of its files, but for hidden ones such as macOS's `._name`."""
     folders, files = list[str](), list[str]()
@@ -34,7 +29,7 @@ def listing(folder: Path) -> tuple[list[str], list[str]]:
                 if is_visible(entry.name):  # `os.walk` would take a link that it can't follow for a file.
                     (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
-        refuse_unlisted(error)
+        raise InputError(f"can't list {error.filename}: {error.strerror}") from error
     return folders, files
 
 

@@ -145,6 +145,14 @@ def test_nor_is_a_linked_subset_that_cannot_be_reached(librispeech):
         open_corpus(librispeech)
 
 
+def test_nor_is_such_a_link_deep_in_a_plain_folder(tmp_path):
+    (deep := tmp_path / "a/b/c/d/e").mkdir(parents=True)
+    (deep / "one.wav").touch()
+    (deep / "more").symlink_to("more")
+    with pytest.raises(InputError, match=r"can't list .*more: Too many levels"):
+        list(open_corpus(tmp_path))
+
+
 def test_audio_out_of_reach_is_not_called_missing(tmp_path, deny):
     deny("stat", tmp_path / "one.wav")
     with pytest.raises(AudioError, match="Permission denied"):

@@ -22,7 +22,7 @@ FEWEST_CHANNELS, FEWEST_FRAMES = 64, 128  # Below these, the transforms cost wha
 
 
 def suits(x: Tensor, taps: int, out: int) -> bool:
-    """For `x` of shape [n, time, channels]. With AVX-512, oneDNN's products have twice the speed of these."""
+    """For `x` of shape [n, time, channels]. With AVX-512, oneDNN's products outrun MKL's, which these are."""
     large = min(x.shape[2], out) >= FEWEST_CHANNELS and x.shape[1] >= FEWEST_FRAMES
     return large and taps in TAPS and len(x) == 1 and x.dtype == torch.float32 and not onednn.BEATS_MKL
 
